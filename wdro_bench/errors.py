@@ -1,0 +1,33 @@
+"""The errors that the command line turns into an exit status, and help in wording them."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """The user's input is wrong: exit status 2, with the cause and the fix in a line or two."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on, or its files are damaged: exit status 1."""
+
+
+def suggest(typed: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `typed`, or else all of them."""
+    names = sorted(valid)
+    if nearest := difflib.get_close_matches(typed.lower(), names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(names)}."
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that an optional extra brings."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{error.name} is not installed. In the wdro-bench checkout, run: "
+            f'pip install ".[{extra}]"'
+        ) from error

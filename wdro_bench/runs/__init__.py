@@ -1,0 +1,1 @@
+"""Runs on disk: their identity, their files and who trains them."""

@@ -1,0 +1,80 @@
+"""A run's folder: finding it, and reading and writing its records."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from wdro_bench.errors import RunError
+from wdro_bench.files import replace_file
+from wdro_bench.runs.records import FORMAT, Result, Run
+
+RUN, RESULT = "run.json", "result.json"
+AnyRun = TypeVar("AnyRun", bound=Run)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.pt"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def gradients(self) -> Path:
+        return self.path / "gradients.npz"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
+
+    def read(self) -> Result | Run | None:
+        """The result of a finished run, else the record of a started one. Damage is a RunError."""
+        return self._read(RESULT, Result) or self._read(RUN, Run)
+
+    def write(self, record: Run) -> None:
+        finished = isinstance(record, Result)
+        text = record.model_dump_json(indent=2) + "\n"
+        replace_file(self.path / (RESULT if finished else RUN), text)
+
+    def _read(self, name: str, kind: type[AnyRun]) -> AnyRun | None:
+        path = self.path / name
+        try:
+            fields = json.loads(path.read_bytes())
+            if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
+                raise RunError(f"{path} has format {fields['format']}: upgrade wdro-bench")
+            return kind.model_validate(fields)
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            cause = error
+            if isinstance(error, ValidationError):
+                first = error.errors()[0]
+                cause = ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+            raise RunError(
+                f"{path} is damaged ({cause}). Restore it, or delete it and repeat the run's "
+                "command to rebuild it from the checkpoint."
+            ) from error
+
+
+def find_runs(root: Path) -> list[RunFolder]:
+    """The run folders at or below `root`, in order of path."""
+    found, seen = [], set()
+    for folder, children, files in os.walk(root, followlinks=True):
+        status = Path(folder).stat()
+        if (inode := (status.st_dev, status.st_ino)) in seen:
+            children.clear()
+        elif RUN in files or RESULT in files:
+            found.append(RunFolder(Path(folder)))
+            children.clear()
+        seen.add(inode)
+        children[:] = sorted(name for name in children if not name.startswith("."))
+    return found

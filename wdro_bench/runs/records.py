@@ -1,0 +1,90 @@
+"""What a run writes about itself. `docs/run-folders.md` describes the files."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+FORMAT = 1
+SALT_PEPPER = "salt_pepper"
+
+Setting = str | int | float | bool
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class DataRecord(Record):
+    name: str
+    fingerprint: str
+    official: bool | None
+    """Whether the images are the official release, in its order; None where there is none."""
+    classes: int
+    train_images: int
+    """Before the training subset is taken."""
+    test_images: int
+
+
+class Execution(Record):
+    """What `auto` chose at the first step. A resumed run chooses the same."""
+
+    device: str
+    hardware: str
+    engine: str
+    precision: Literal["bf16", "fp32"]
+    compiled: bool
+    threads: int
+
+
+class Condition(Record):
+    """One way of testing a model. Level 0 is the clean test set."""
+
+    shift: str = SALT_PEPPER
+    level: float
+    noise_seed: int | None = None
+    """None: the noise follows the run's seed. Always None at level 0."""
+
+
+class Measurement(Record):
+    condition: Condition
+    accuracy: Annotated[float, Field(ge=0, le=100)]
+    loss: float
+    """Mean cross-entropy."""
+
+
+class Run(Record):
+    """`run.json`: a run that has started, as of its last checkpoint."""
+
+    format: Literal[1] = 1
+    id: str
+    settings: dict[str, Setting]
+    """Everything that changes the result, by dotted key. `id` is its digest."""
+    config: dict[str, Any]
+    data: DataRecord
+    execution: Execution
+    versions: dict[str, str]
+    commit: str | None
+    command: str
+    step: int = 0
+    train_seconds: float = 0
+    """Time in training steps; start-up, compilation and measuring are apart."""
+    measure_seconds: float = 0
+
+
+class Result(Run):
+    """`result.json`: a finished run."""
+
+    finished: str
+    measurements: list[Measurement]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def accuracy(self) -> dict[str, float]:
+        """Percent by salt-and-pepper level, under the noise seed that the run was started with."""
+        wanted = self.config.get("noise_seed")
+        return {
+            f"{m.condition.level:g}": m.accuracy
+            for m in sorted(self.measurements, key=lambda m: m.condition.level)
+            if m.condition.shift == SALT_PEPPER
+            and (m.condition.level == 0 or m.condition.noise_seed == wanted)
+        }
