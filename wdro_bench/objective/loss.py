@@ -1,0 +1,65 @@
+"""The training loss: cross-entropy on a perturbed batch, plus a penalty on its input gradient."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from wdro_bench.objective.checks import at_least
+from wdro_bench.objective.norms import vector_norm
+from wdro_bench.objective.penalties import Penalty
+from wdro_bench.objective.perturbations import Perturbation
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    """The scalar to minimise."""
+    log: dict[str, Tensor]
+    """Detached scalars, named as the columns of `metrics.csv`."""
+
+
+class Objective(nn.Module):
+    """A method's loss for any classifier: `objective(model, images, labels).total.backward()`."""
+
+    smoothing: Tensor
+
+    def __init__(
+        self,
+        classes: int,
+        *,
+        penalty: Penalty | None = None,
+        perturbation: Perturbation | None = None,
+        smoothing: float = 0,
+    ) -> None:
+        super().__init__()
+        self.classes, self.penalty, self.perturbation = classes, penalty, perturbation
+        self.smoothing = nn.Buffer(torch.tensor(at_least(0, 1, smoothing=smoothing)))
+
+    def forward(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Tensor | None = None
+    ) -> Loss:
+        """Without `draws`, the perturbation's randomness follows torch's global generator."""
+        targets = F.one_hot(labels, self.classes).to(images.dtype)
+        targets = (1 - self.smoothing) * targets + self.smoothing / self.classes
+        log = {}
+        if self.perturbation is not None:
+            if draws is None:
+                rng = np.random.default_rng(int(torch.randint(2**62, ())))
+                draws = torch.from_numpy(self.perturbation.draw(rng, images.shape)).to(images)
+            with torch.no_grad():
+                moved, targets = self.perturbation(model, images, targets, draws)
+                log["perturbation_size"] = vector_norm(moved - images, self.perturbation.norm).max()
+            images = moved
+        if self.penalty is not None:
+            images = images.detach().requires_grad_()
+        # A sum, so that each image's gradient is that of its own loss whatever the batch size.
+        summed = F.cross_entropy(model(images), targets, reduction="sum")
+        total = log["loss"] = summed / len(images)
+        if self.penalty is not None:
+            (gradient,) = torch.autograd.grad(summed, images, create_graph=True)
+            log["penalty"] = self.penalty(gradient)
+            log |= self.penalty.statistics(gradient.detach())
+            total = total + log["penalty"]
+        return Loss(total, {name: value.detach() for name, value in log.items()})

@@ -1,0 +1,136 @@
+"""Local perturbations of a training batch (Definition 2 of the paper).
+
+Randomness comes in as `draws`, made on the host. A step is then a pure function of its inputs,
+which exact resuming, compilation and CUDA graphs all rely on.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from wdro_bench.objective.ascent import ascend, frozen, loss_gradient
+from wdro_bench.objective.checks import at_least
+from wdro_bench.objective.norms import per_example, steepest
+
+Batch = tuple[Tensor, Tensor]
+Shape = tuple[int, ...]
+
+
+class Perturbation(nn.Module):
+    """`forward(model, images, targets, draws)` gives new images and class probabilities."""
+
+    norm: float = 2
+    """The ℓ_norm in which the perturbation's size is logged."""
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> NDArray[np.floating]:
+        """The random numbers for one batch of images of this shape."""
+        return np.empty(0)
+
+
+class Mixup(Perturbation):
+    """Blend each example with its partner in the reversed batch, keeping the larger share."""
+
+    def __init__(self, alpha: float = 0.5) -> None:
+        super().__init__()
+        self.alpha = at_least(1e-6, alpha=alpha)
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> NDArray[np.floating]:
+        return rng.beta(self.alpha, self.alpha, shape[0])
+
+    def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
+        share = torch.maximum(draws, 1 - draws)
+        images, targets = (x.flip(0).lerp(x, per_example(share, x)) for x in (images, targets))
+        return images, targets
+
+
+class _PerValue(Perturbation):
+    """Changes each input value with probability `rate`."""
+
+    rate: Tensor
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = nn.Buffer(torch.tensor(at_least(0, 1, rate=rate)))
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> NDArray[np.floating]:
+        return rng.random(shape, dtype=np.float32)
+
+
+class Masking(_PerValue):
+    """Set a random share of the input values to zero."""
+
+    def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
+        return images.masked_fill(draws < self.rate, 0), targets
+
+
+class SaltPepper(_PerValue):
+    """Set a random share of the input values to −1 or 1: training on the test noise."""
+
+    def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
+        salted = images.masked_fill(draws < self.rate, 1)
+        return salted.masked_fill(draws < self.rate / 2, -1), targets
+
+
+class _InBall(Perturbation):
+    """Searches the ℓ_norm ball of radius `size` around each input."""
+
+    size: Tensor
+
+    def __init__(self, size: float, norm: float = 2, steps: int = 1) -> None:
+        super().__init__()
+        self.size = nn.Buffer(torch.tensor(at_least(0, size=size)))
+        self.norm, self.steps = at_least(1, norm=norm), int(at_least(1, steps=steps))
+
+
+class Adversarial(_InBall):
+    """Move each input to raise its loss."""
+
+    def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
+        search = {"size": self.size, "norm": self.norm, "steps": self.steps}
+        return ascend(frozen(model), images, targets, **search), targets  # type: ignore[arg-type]
+
+
+class VirtualAdversarial(_InBall):
+    """Move each input to change its prediction most, in KL divergence. Needs no label."""
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> NDArray[np.floating]:
+        return rng.standard_normal(shape, dtype=np.float32)
+
+    def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
+        classify, direction = frozen(model), draws
+        with torch.enable_grad():
+            origin = images.detach().requires_grad_()
+            logits = classify(origin)
+            predicted = logits.detach().softmax(1)
+            divergence = F.cross_entropy(logits, predicted, reduction="sum")
+            (slope,) = torch.autograd.grad(divergence, origin, create_graph=True)
+            # Power iteration on the exact Hessian: bfloat16 would drown a finite difference.
+            for _ in range(self.steps):
+                (curved,) = torch.autograd.grad(slope, origin, direction, retain_graph=True)
+                direction = steepest(curved, self.norm)
+        ahead, behind = images + self.size * direction, images - self.size * direction
+        changes = [F.cross_entropy(classify(x), predicted, reduction="none") for x in (ahead, behind)]
+        return torch.where(per_example(changes[0] >= changes[1], images), ahead, behind), targets
+
+
+class RobustSurrogate(Perturbation):
+    """Move each input to the maximiser of h(z) − multiplier · ½‖z − x‖₂² (WRM, Sinha et al.).
+
+    The iteration converges where the multiplier exceeds the Lipschitz constant of ∇h. For a ReLU
+    network it is a heuristic.
+    """
+
+    multiplier: Tensor
+
+    def __init__(self, multiplier: float, steps: int = 3) -> None:
+        super().__init__()
+        self.multiplier = nn.Buffer(torch.tensor(at_least(1e-12, multiplier=multiplier)))
+        self.steps = int(at_least(1, steps=steps))
+
+    def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
+        classify, moved = frozen(model), images
+        for _ in range(self.steps):
+            moved = images + loss_gradient(classify, moved, targets)[0] / self.multiplier
+        return moved, targets
