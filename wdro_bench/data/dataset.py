@@ -1,0 +1,83 @@
+"""Where a data set comes from, and what it is once loaded."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+from wdro_bench.errors import UserError, suggest
+from wdro_bench.runs.records import DataRecord
+
+NAMES = ("cifar10", "cifar100", "shapes", "own")
+
+Images = NDArray[np.uint8]
+Labels = NDArray[np.int64]
+Part = tuple[Images, Labels]
+
+
+def user_cache() -> Path:
+    return platformdirs.user_cache_path("wdro-bench")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    data_dir: Path | None = None
+    """Where CIFAR is, or is downloaded to. None: `WDRO_BENCH_DATA`, else the per-user cache."""
+    path: Path | None = None
+    """For `own`: a folder of images by class, or an `.npz`."""
+    mirror: bool = False
+    """Whether CIFAR may come from Hugging Face's parquet files."""
+
+    def __post_init__(self) -> None:
+        if self.name not in NAMES:
+            raise UserError(f"unknown dataset '{self.name}'. {suggest(self.name, NAMES)}")
+
+    @property
+    def folder(self) -> Path:
+        chosen = self.data_dir or os.environ.get("WDRO_BENCH_DATA") or user_cache()
+        return Path(chosen).expanduser().absolute()
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Images are N × height × width × channels; labels index `class_names`."""
+
+    record: DataRecord
+    train_images: Images
+    train_labels: Labels
+    test_images: Images
+    test_labels: Labels
+    class_names: tuple[str, ...]
+
+
+def fingerprint(*arrays: NDArray) -> str:
+    """A digest of the arrays' shapes and values, the same on every platform."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()[:16]
+
+
+def assemble(
+    name: str, train: Part, test: Part, class_names: Sequence[str], official: str | None = None
+) -> Dataset:
+    """`official` is the fingerprint of the official release, where there is one."""
+    train_images, test_images = (np.require(x, np.uint8, "CW") for x, _ in (train, test))
+    train_labels, test_labels = (np.require(y, np.int64, "CW") for _, y in (train, test))
+    digest = fingerprint(train_images, train_labels, test_images, test_labels)
+    record = DataRecord(
+        name=name,
+        fingerprint=digest,
+        official=None if official is None else digest == official,
+        classes=len(class_names),
+        train_images=len(train_labels),
+        test_images=len(test_labels),
+    )
+    return Dataset(record, train_images, train_labels, test_images, test_labels, tuple(class_names))
