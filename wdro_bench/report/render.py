@@ -1,0 +1,134 @@
+"""A table for the terminal, Markdown, spreadsheets and HTML. In each, its text stays text."""
+
+import csv
+import html
+import io
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import groupby, zip_longest
+from typing import TYPE_CHECKING
+
+from wdro_bench.report.table import Cell, Column, Table, Value, printable
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+GAP = "  "
+PROSE_WIDTH = 40
+
+
+def to_terminal(table: Table) -> str:
+    """Aligned text. Bold cells get a `*`, and columns that do not fit go on in a block below."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 120
+    rows = table.cells
+    strips = [_strip(column, [row[i] for row in rows]) for i, column in enumerate(table.columns)]
+    first_number = next((i for i, c in enumerate(table.columns) if c.kind == "number"), len(strips))
+    labels = list(range(first_number))
+    blocks = [labels]
+    # Columns under one heading stay together.
+    for _, run in groupby(range(first_number, len(strips)), lambda i: table.columns[i].group or i):
+        more = list(run)
+        needed = sum(len(strips[i][0][0] + GAP) for i in blocks[-1] + more)
+        if needed > width and blocks[-1] != labels:
+            blocks.append(labels)
+        blocks[-1] = blocks[-1] + more
+    parts = [_block([table.columns[i] for i in b], [strips[i] for i in b]) for b in blocks]
+    caption = textwrap.wrap(printable(table.caption), min(width, 100), break_on_hyphens=False)
+    return "\n".join([printable(table.title), "\n\n".join(parts), *caption])
+
+
+def _strip(column: Column, cells: Sequence[Cell]) -> list[list[str]]:
+    """The lines of a column's title and of each of its cells, padded to one width."""
+    unmarked = " " if any(cell.bold for cell in cells) else ""
+    texts = [
+        printable(c.text) + ("*" if c.bold else unmarked) for c in [Cell(column.title), *cells]
+    ]
+    wrap = column.kind == "prose"
+    lines = [(textwrap.wrap(text, PROSE_WIDTH) or [""]) if wrap else [text] for text in texts]
+    width = max(len(line) for cell in lines for line in cell)
+    pad = str.rjust if column.kind == "number" else str.ljust
+    return [[pad(line, width) for line in cell] for cell in lines]
+
+
+def _block(columns: Sequence[Column], strips: Sequence[list[list[str]]]) -> str:
+    blanks = [" " * len(strip[0][0]) for strip in strips]
+    header, *body = (
+        GAP.join(text or blank for text, blank in zip(line, blanks, strict=True))
+        for row in zip(*strips, strict=True)
+        for line in zip_longest(*row)
+    )
+    spans = groupby(zip(columns, blanks, strict=True), lambda pair: pair[0].group)
+    headings = GAP.join(printable(name).center(len(GAP.join(b for _, b in s))) for name, s in spans)
+    lines = [headings, header, "-" * len(header), *body]
+    return "\n".join(line.rstrip() for line in lines if line.strip())
+
+
+def markdown_text(text: str) -> str:
+    # An underscore inside a word is no emphasis, and names such as wdro_mix read better bare.
+    special = r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])"
+    return html.escape(re.sub(special, r"\\\g<0>", printable(text)), quote=False)
+
+
+def to_markdown(table: Table) -> str:
+    rows = [
+        [markdown_text(column.full_title) for column in table.columns],
+        ["---:" if column.kind == "number" else ":---" for column in table.columns],
+        *(
+            [f"**{markdown_text(c.text)}**" if c.bold else markdown_text(c.text) for c in row]
+            for row in table.cells
+        ),
+    ]
+    grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    parts = [f"### {markdown_text(table.title)}", grid, markdown_text(table.caption)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def to_csv(table: Table) -> str:
+    if table.records:
+        return records_to_csv(table.records)
+    header = [column.full_title for column in table.columns]
+    return _csv([header, *([cell.text for cell in row] for row in table.cells)])
+
+
+def records_to_csv(records: Sequence[Mapping[str, Value]]) -> str:
+    header = list(dict.fromkeys(key for record in records for key in record))
+    return _csv([header, *([record.get(key) for key in header] for record in records)])
+
+
+def _csv(rows: Sequence[Sequence[Value]]) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(map(_csv_value, row) for row in rows)
+    return buffer.getvalue()
+
+
+def _csv_value(value: Value) -> Value:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet would run such text as a formula; the apostrophe marks it as text.
+    text = printable(value)
+    return f"'{text}" if re.match(r" *(?!-[\d.]+(e[-+]?\d+)?$)[=+\-@]", text) else text
+
+
+@cache
+def html_templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    return Environment(
+        loader=PackageLoader("wdro_bench.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=StrictUndefined,
+    )
+
+
+def to_html(table: Table) -> str:
+    """A `<figure>` to put in a page."""
+    return html_templates().get_template("table.html.j2").render(table=table)
