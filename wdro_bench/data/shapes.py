@@ -38,8 +38,8 @@ FIGURES: dict[str, Callable[[Grid, Grid], Grid]] = {
     "frame": lambda x, y: minimum(_box(x, y, 180, 180), -_box(x, y, 110, 110)),
     "triangle": lambda x, y: minimum(128 - y, 128 + y // 2 - abs(x) * 7 // 8),
     "plus": lambda x, y: maximum(_box(x, y, 250, 50), _box(x, y, 50, 250)),
-    "columns": lambda x, y: _box(abs(x) - 100, y, 45, 210),
-    "rows": lambda x, y: _box(x, abs(y) - 100, 210, 45),
+    "tee": lambda x, y: maximum(_box(x, y + 120, 190, 50), _box(x, y - 50, 50, 200)),
+    "bars": lambda x, y: _box(abs(x) - 100, y, 45, 210),
     "crescent": lambda x, y: minimum(_disc(x, y, 250), -_disc(x, y + 130, 230)),
     "dots": lambda x, y: _disc(abs(x) - 125, abs(y) - 125, 75),
 }
@@ -70,27 +70,31 @@ def _pictures(figure: str, count: int, key: str) -> Images:
     ground = between(40, 215, "ground", 3)
     slope = between(-25, 25, "slope x", 3) * across + between(-25, 25, "slope y", 3) * down
     canvas = ground + (slope >> 8)
-    for speck in range(4):
-        x = across - between(-256, 256, f"speck {speck} x")
-        y = down - between(-256, 256, f"speck {speck} y")
-        covered = (abs(x) < between(8, 48, f"speck {speck} width")) & (
-            abs(y) < between(8, 48, f"speck {speck} height")
-        )
-        np.copyto(canvas, ground + between(-70, 70, f"speck {speck} colour", 3), where=covered)
+
+    def clutter(purpose: str, largest: int) -> None:
+        width, height = (between(8, largest, f"{purpose} {side}") for side in ("width", "height"))
+        x, y = (between(-224, 224, f"{purpose} {axis}") for axis in "xy")
+        covered = (abs(across - x) < width) & (abs(down - y) < height)
+        np.copyto(canvas, ground + between(-90, 90, f"{purpose} colour", 3), where=covered)
+
+    for patch in range(5):
+        clutter(f"behind {patch}", 60)
 
     radius = between(8 * 16, 11 * 16, "radius")
     room = (SIDE // 2 - MARGIN) * 16 - radius
     x = across - between(-64, 64, "x") * room // 64
     y = down - between(-64, 64, "y") * room // 64
-    # The tangent of half the angle, in 64ths, gives a rotation of up to 21° without trigonometry.
-    tangent = between(-12, 12, "angle")
-    cos, sin, scale = 64**2 - tangent**2, 128 * tangent, (64**2 + tangent**2) * radius // UNIT
-    depth = FIGURES[figure](
-        cos * x // scale + sin * y // scale, cos * y // scale - sin * x // scale
-    )
+    # The tangent of half the angle, in 64ths, gives a rotation without trigonometry. It covers a
+    # half turn; the sign adds the other half.
+    tangent, sign = between(-64, 63, "angle"), 2 * between(0, 1, "half turn") - 1
+    cos, sin = sign * (64**2 - tangent**2), sign * 128 * tangent
+    scale = (64**2 + tangent**2) * radius // UNIT
+    depth = FIGURES[figure]((cos * x + sin * y) // scale, (cos * y - sin * x) // scale)
     opacity = np.clip(8 + depth * radius // UNIT, 0, 16)
     colour = (ground + between(70, 186, "colour", 3)) % 256
     canvas += (colour - canvas) * opacity >> 4
+    for speck in range(2):
+        clutter(f"in front {speck}", 32)
 
     canvas += between(-10, 10, "grain", 1, SIDE, SIDE)
     return np.clip(canvas, 0, 255).astype(np.uint8).transpose(0, 2, 3, 1)
