@@ -1,8 +1,14 @@
 """Data sets as verified NumPy arrays. Importing this package does not import torch."""
 
-from wdro_bench.data import cifar, shapes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wdro_bench.data import cifar, own_arrays, shapes
 from wdro_bench.data.dataset import Dataset, Source
 from wdro_bench.data.releases import CIFAR
+from wdro_bench.errors import UserError
 from wdro_bench.runs.records import DataRecord
 
 __all__ = ["Dataset", "Source", "describe", "load"]
@@ -10,13 +16,33 @@ __all__ = ["Dataset", "Source", "describe", "load"]
 
 def load(source: Source, *, download: bool = True) -> Dataset:
     """The verified images, or a `UserError` that names the cause and the fix."""
-    if source.name == "shapes":
-        return shapes.draw()
-    return cifar.load(source)
+    with _reading():
+        if source.name in CIFAR:
+            return cifar.load(source, download)
+        return shapes.draw() if source.name == "shapes" else _load_own(source.path)
 
 
 def describe(source: Source) -> DataRecord:
     """The record that `load` would give. Official CIFAR need not be present."""
-    if source.name in CIFAR:
-        return CIFAR[source.name].record
-    return load(source).record
+    with _reading():
+        return cifar.describe(source) if source.name in CIFAR else load(source).record
+
+
+def _load_own(typed: Path | None) -> Dataset:
+    from wdro_bench.data import own_folder
+
+    if typed is None:
+        raise UserError("dataset=own needs dataset.path: a folder of images by class, or an .npz.")
+    # Not resolve(): the name that the user gave a link is the data set's name.
+    path = Path(os.path.normpath(Path(typed).expanduser().absolute()))
+    return own_folder.read(path) if path.is_dir() else own_arrays.read(path)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"cannot read {error.filename or 'the data'}: {error.strerror or error}."
+        ) from error

@@ -41,7 +41,8 @@ class Source:
     @property
     def folder(self) -> Path:
         chosen = self.data_dir or os.environ.get("WDRO_BENCH_DATA") or user_cache()
-        return Path(chosen).expanduser().absolute()
+        path = Path(chosen).expanduser().absolute()
+        return path.parent if path.is_file() else path  # people also name the archive
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +70,8 @@ def assemble(
     name: str, train: Part, test: Part, class_names: Sequence[str], official: str | None = None
 ) -> Dataset:
     """`official` is the fingerprint of the official release, where there is one."""
-    train_images, test_images = (np.require(x, np.uint8, "CW") for x, _ in (train, test))
-    train_labels, test_labels = (np.require(y, np.int64, "CW") for _, y in (train, test))
+    train_images, test_images = (np.require(x, np.uint8, ["C", "W"]) for x, _ in (train, test))
+    train_labels, test_labels = (np.require(y, np.int64, ["C", "W"]) for _, y in (train, test))
     digest = fingerprint(train_images, train_labels, test_images, test_labels)
     record = DataRecord(
         name=name,

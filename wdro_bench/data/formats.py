@@ -8,6 +8,7 @@ import numpy as np
 
 from wdro_bench.data.dataset import Images, Part
 from wdro_bench.data.releases import Cifar
+from wdro_bench.errors import require
 
 SIDE = 32
 
@@ -22,6 +23,15 @@ def from_pickle(content: bytes, cifar: Cifar) -> Part:
     batch = _InertUnpickler(io.BytesIO(content), encoding="bytes").load()
     pixels = np.frombuffer(batch[b"data"].state[-1], np.uint8)
     return _channels_last(pixels), np.array(batch[f"{cifar.label}s".encode()], np.int64)
+
+
+def from_parquet(content: bytes, cifar: Cifar) -> Part:
+    from PIL import Image
+
+    parquet = require("pyarrow.parquet", "parquet")
+    table = parquet.ParquetFile(io.BytesIO(content)).read(["img", cifar.label])
+    pictures = (Image.open(io.BytesIO(cell["bytes"])) for cell in table["img"].to_pylist())
+    return np.stack([np.asarray(picture) for picture in pictures]), table[cifar.label].to_numpy()
 
 
 def _channels_last(planes: Images) -> Images:

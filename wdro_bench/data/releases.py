@@ -1,5 +1,7 @@
 """The published forms of CIFAR-10 and CIFAR-100: their files, checksums and addresses."""
 
+# ruff: noqa: E501 (checksums)
+
 from dataclasses import dataclass
 
 from wdro_bench.runs.records import DataRecord

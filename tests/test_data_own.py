@@ -1,0 +1,238 @@
+import os
+import shutil
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from wdro_bench.data import Source, cache, describe, load, own, own_folder
+from wdro_bench.errors import UserError
+
+CLASSES = ("café", "thé", "water")
+IMAGES = np.random.default_rng(0).integers(256, size=(9, 8, 12, 3), dtype=np.uint8)
+GREY = IMAGES[..., :1]
+LABELS = np.array([0, 0, 1, 1, 2, 2, 0, 1, 2])
+WORDS = np.array(CLASSES)[LABELS]
+
+
+def as_npz(x=IMAGES, y=LABELS, **changes):
+    arrays = {"x_train": x[:6], "y_train": y[:6], "x_test": x[6:], "y_test": y[6:]} | changes
+    np.savez("mine.npz", **{key: array for key, array in arrays.items() if array is not None})
+    return Source("own", path=Path("mine.npz"))
+
+
+def as_folder(save=Image.Image.save, suffix=".png", test="test", classes=CLASSES, images=IMAGES):
+    for index, (image, label) in enumerate(zip(images, LABELS, strict=True)):
+        folder = Path("mine", "train" if index < 6 else test, classes[label])
+        folder.mkdir(parents=True, exist_ok=True)
+        save(Image.fromarray(image.squeeze()), folder / f"{index}{suffix}")
+    return Source("own", path=Path("mine"))
+
+
+def check(source, images=IMAGES):
+    data = load(source)
+    assert np.array_equal(np.concatenate([data.train_images, data.test_images]), images)
+    assert [*data.train_labels, *data.test_labels] == [*LABELS]
+    assert data.train_images.dtype == np.uint8 and data.train_images.flags.carray
+    assert data.record == describe(source)
+    return data
+
+
+def refused(source, message):
+    with pytest.raises(UserError, match=message) as refusal:
+        load(source)
+    assert len(str(refusal.value).splitlines()) <= 2
+
+
+def test_a_folder_and_its_arrays_have_one_fingerprint():
+    folder, arrays = check(as_folder()), check(as_npz(y=WORDS))
+    assert (folder.record.name, arrays.record.name) == ("mine", "mine.npz")
+    assert folder.record.fingerprint == arrays.record.fingerprint
+    assert folder.class_names == arrays.class_names == CLASSES
+    assert describe(as_npz(y=2 - LABELS)).fingerprint != folder.record.fingerprint
+
+
+ARRAY_FORMS = {
+    "channels first": {"x": IMAGES.transpose(0, 3, 1, 2)},
+    "fractions": {"x": IMAGES / np.float32(255)},
+    "half precision": {"x": (IMAGES / 255).astype(np.float16)},
+    "whole floats": {"x": IMAGES.astype(float)},
+    "wide integers": {"x": IMAGES.astype(">i8")},
+    "opaque alpha": {"x": np.concatenate([IMAGES, np.full_like(GREY, 255)], axis=3)},
+    "column": {"y": LABELS[:, None]},
+    "one-hot": {"y": np.eye(3)[LABELS]},
+    "from one": {"y": LABELS + 1.0},
+    "from minus one": {"y": LABELS - 1},
+    "digits": {"y": (LABELS + 9).astype(str)},
+    "bytes": {"y": np.strings.encode(WORDS, "utf-8")},
+    "other keys": {"x_test": None, "y_test": None, "X_val": IMAGES[6:], "Y_val": LABELS[6:]},
+}
+
+
+@pytest.mark.parametrize("form", ARRAY_FORMS)
+def test_arrays_as_people_save_them(form):
+    check(as_npz(**ARRAY_FORMS[form]))
+
+
+def test_grey_and_binary_arrays():
+    check(as_npz(GREY[..., 0]), GREY)
+    check(as_npz(GREY.transpose(0, 3, 1, 2)), GREY)
+    check(as_npz(GREY > 127), np.where(GREY > 127, 255, 0))
+
+
+BAD_ARRAYS = {
+    "runs from -1 to 1": {"x": IMAGES / 127.5 - 1},
+    "runs from 0 to 1.02": {"x": IMAGES / 250},
+    "runs from 0 to 4080": {"x": IMAGES.astype(int) * 16},
+    "NaN": {"x": np.where(IMAGES == 0, np.nan, 0.5)},
+    "Reshape": {"x": IMAGES.reshape(9, -1)},
+    "too small": {"x": IMAGES[:, :4]},
+    "as numbers": {"x": IMAGES.astype(str)},
+    "test images 8×12×1": {"x_test": GREY[6:]},
+    "x_test is empty": {"x_test": IMAGES[:0]},
+    "6 images but y_train has 5": {"y_train": LABELS[:5]},
+    "has no y_test": {"y_test": None},
+    "fractions": {"y": LABELS / 2},
+    "exactly one class": {"y": np.ones((9, 3))},
+    "at least two classes": {"y": LABELS * 0},
+    "test class '3' has no training": {"y_test": LABELS[6:] + 1},
+}
+
+
+@pytest.mark.parametrize("message", BAD_ARRAYS)
+def test_ambiguous_arrays_are_refused(message):
+    refused(as_npz(**BAD_ARRAYS[message]), message)
+
+
+def test_an_npz_runs_no_code():
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    refused(as_npz(y_train=np.array([MakesAFolder()] * 6)), r"astype\(str\)")
+    assert not Path("ran").exists()
+
+
+def test_a_missing_or_damaged_path_is_named():
+    refused(Source("own"), "needs dataset.path")
+    refused(Source("own", path=Path("absent")), "absent: No such file")
+    source = as_npz()
+    source.path.write_bytes(source.path.read_bytes()[:-50])
+    refused(source, "mine.npz is damaged")
+
+
+def converted(mode):
+    return lambda image, file: image.convert(mode).save(file)
+
+
+def with_palette(image, file):
+    colours, index = np.unique(
+        np.reshape(image.convert("RGB"), (-1, 3)), axis=0, return_inverse=True
+    )
+    indexed = Image.frombytes("P", image.size, index.astype(np.uint8).tobytes())
+    indexed.putpalette(colours.tobytes())
+    indexed.save(file)
+
+
+def sixteen_bit(image, file):
+    Image.fromarray(np.asarray(image).astype(np.uint16) * 257).save(file)
+
+
+FOLDER_FORMS = {
+    "upper case": {"suffix": ".PNG"},
+    "bitmap": {"suffix": ".bmp"},
+    "alpha": {"save": converted("RGBA")},
+    "palette": {"save": with_palette},
+    "val": {"test": "Val"},
+    "numbered": {"classes": ("2", "9", "10")},
+    "grey": {"images": GREY},
+    "grey with alpha": {"images": GREY, "save": converted("LA")},
+    "grey palette": {"images": GREY, "save": with_palette},
+    "16 bits": {"images": GREY, "save": sixteen_bit},
+}
+
+
+@pytest.mark.parametrize("form", FOLDER_FORMS.values(), ids=FOLDER_FORMS)
+def test_images_as_people_save_them(form):
+    check(as_folder(**form), form.get("images", IMAGES))
+
+
+def test_grey_files_among_colour_ones_become_colour():
+    mixed = [GREY[0], *IMAGES[1:8], GREY[8]]
+    check(as_folder(images=mixed), [np.broadcast_to(image, (8, 12, 3)) for image in mixed])
+
+
+def test_transparent_pixels_look_as_they_do_on_white():
+    pictures = np.concatenate([IMAGES, GREY[::-1]], axis=3)
+    white = Image.new("RGBA", (12, 8), "white")
+    seen = [Image.alpha_composite(white, Image.fromarray(x)).convert("RGB") for x in pictures]
+    check(as_folder(images=pictures), np.array(seen))
+
+
+def test_a_rotated_jpeg_is_turned_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6  # shown a quarter turn clockwise
+    source = as_folder(lambda image, file: image.save(file, exif=exif), ".JPG")
+    with Image.open("mine/train/café/0.JPG") as stored:
+        assert np.array_equal(load(source).train_images[0], np.rot90(stored, -1))
+
+
+def test_strays_and_macos_accents_change_nothing():
+    source = as_folder()
+    Path("mine/test/café").rename(unicodedata.normalize("NFD", "mine/test/café"))
+    Path("mine/train/.ipynb_checkpoints").mkdir()
+    for stray in (
+        ".DS_Store",
+        "list.csv",
+        "thé/._2.png",
+        "thé/Thumbs.db",
+        ".ipynb_checkpoints/0.png",
+    ):
+        Path("mine/train", stray).write_text("stray")
+    assert check(source).class_names == CLASSES
+
+
+BAD_FOLDERS = {
+    "no folder named test": lambda: shutil.rmtree("mine/test"),
+    "test class 'water' has no training": lambda: shutil.rmtree("mine/train/water"),
+    "empty has no images": Path("mine/train/empty").mkdir,
+    "x.png is 20×8 but .* is 12×8": lambda: Image.new("L", (20, 8)).save("mine/test/thé/x.png"),
+    "2.png cannot be read": lambda: os.truncate("mine/train/thé/2.png", 90),
+}
+
+
+@pytest.mark.parametrize("message", BAD_FOLDERS)
+def test_a_faulty_folder_is_refused(message):
+    source = as_folder()
+    BAD_FOLDERS[message]()
+    refused(source, message)
+
+
+@pytest.mark.parametrize("make", [as_npz, as_folder])
+def test_a_set_too_large_for_memory_is_refused(make, monkeypatch):
+    monkeypatch.setattr(own, "memory_limit", lambda: IMAGES.nbytes - 1)
+    refused(make(), "GiB of memory")
+
+
+def test_a_folder_is_decoded_again_only_when_it_changes(monkeypatch):
+    source = as_folder()
+    first = load(source)
+    with monkeypatch.context() as patch:
+        patch.delattr(own_folder, "_decode")
+        assert check(source).class_names == first.class_names
+    Image.new("RGB", (12, 8)).save("mine/train/thé/2.png")
+    assert describe(source).fingerprint != first.record.fingerprint
+
+
+def test_a_damaged_or_unwritable_cache_does_no_harm(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "user_cache", lambda: tmp_path)
+    source = as_folder()
+    load(source)
+    (stored,) = tmp_path.glob("decoded/*.npz")
+    stored.write_bytes(stored.read_bytes().replace(IMAGES[0].tobytes(), IMAGES[1].tobytes()))
+    check(source)
+    shutil.rmtree(stored.parent)
+    stored.parent.touch()
+    check(source)

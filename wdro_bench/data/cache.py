@@ -1,0 +1,58 @@
+"""Keeping what was slow to decode: archives, parquet files and folders of images."""
+
+import hashlib
+import os
+import zipfile
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+
+from wdro_bench.data.dataset import Dataset, user_cache
+from wdro_bench.runs.records import DataRecord
+
+VERSION = 1
+"""Raise this when the same files would decode to other arrays."""
+ARRAYS = ("train_images", "train_labels", "test_images", "test_labels")
+
+
+def cached(
+    name: str, files: Iterable[Path | os.DirEntry[str]], decode: Callable[[], Dataset]
+) -> Dataset:
+    """`decode()`, or its stored result if none of `files` has changed. One is kept per name."""
+    from filelock import FileLock
+
+    stamp = _digest(repr((VERSION, [_state(file) for file in files])))
+    path = user_cache() / "decoded" / f"{_digest(name)}.npz"
+    # The cache only saves time, so one that is unwritable, full or damaged is no error.
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+        with suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+            stored = np.load(stack.enter_context(path.open("rb")))
+            if stored["stamp"] == stamp:
+                return Dataset(
+                    record=DataRecord.model_validate_json(stored["record"].item()),
+                    class_names=tuple(stored["class_names"].tolist()),
+                    **{key: stored[key] for key in ARRAYS},
+                )
+        data = decode()
+        with suppress(OSError):
+            np.savez(
+                path,
+                stamp=stamp,
+                record=data.record.model_dump_json(),
+                class_names=data.class_names,
+                **{key: getattr(data, key) for key in ARRAYS},
+            )
+        return data
+
+
+def _state(file: Path | os.DirEntry[str]) -> tuple[str, int, int, int]:
+    status = file.stat()
+    return os.fspath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

@@ -1,0 +1,72 @@
+"""CIFAR-10-C and CIFAR-100-C (Hendrycks and Dietterich, 2019), from the user's files."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdro_bench.data import load
+from wdro_bench.data.dataset import Images, Labels, Source
+from wdro_bench.errors import UserError, suggest
+
+BENCHMARK = (
+    *("gaussian_noise", "shot_noise", "impulse_noise"),
+    *("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
+    *("snow", "frost", "fog", "brightness"),
+    *("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+)
+"""The fifteen that published averages are taken over."""
+CORRUPTIONS = (*BENCHMARK, "speckle_noise", "gaussian_blur", "spatter", "saturate")
+SEVERITIES = (1, 2, 3, 4, 5)
+RELEASES = {
+    "cifar10": ("CIFAR-10-C", "https://zenodo.org/record/2535967"),
+    "cifar100": ("CIFAR-100-C", "https://zenodo.org/record/3555552"),
+}
+
+
+def load_corrupted(
+    source: Source, corruption: str, severity: int, test_labels: Labels | None = None
+) -> Images:
+    """The corrupted test images, in the test set's order. `test_labels` saves loading that set."""
+    if source.name not in RELEASES:
+        raise UserError(f"corrupted test files exist for cifar10 and cifar100, not {source.name}.")
+    if corruption not in CORRUPTIONS:
+        raise UserError(f"unknown corruption '{corruption}'. {suggest(corruption, CORRUPTIONS)}")
+    if severity not in SEVERITIES:
+        raise UserError(f"a corruption's severity is 1, 2, 3, 4 or 5, not {severity}.")
+    folder = _folder(source)
+    if test_labels is None:
+        test_labels = load(source).test_labels
+    count = len(SEVERITIES) * len(test_labels)
+    images = _open(folder / f"{corruption}.npy", (count, 32, 32, 3))
+    labels = _open(folder / "labels.npy", (count,))
+    if images.dtype != np.uint8:
+        raise UserError(f"{folder / corruption}.npy holds {images.dtype}, not the release's uint8.")
+    if not np.array_equal(labels, np.tile(test_labels, len(SEVERITIES))):
+        raise UserError(
+            f"{folder / 'labels.npy'} does not match the test labels of {source.name}. Unpack "
+            f"{RELEASES[source.name][0]}.tar again, and use it with the official test set."
+        )
+    return np.array(np.split(images, len(SEVERITIES))[int(severity) - 1], order="C")
+
+
+def _folder(source: Source) -> Path:
+    name, url = RELEASES[source.name]
+    # The parent, as data_dir may name CIFAR's own folder.
+    for folder in source.folder / name, source.folder.parent / name:
+        if folder.is_dir():
+            return folder
+    raise UserError(f"{name} is not in {source.folder}. Unpack {name}.tar from {url} there.")
+
+
+def _open(file: Path, shape: tuple[int, ...]) -> NDArray:
+    fix = f"Unpack {file.parent.name}.tar again."
+    try:
+        array = np.lib.format.open_memmap(file, "r")
+    except FileNotFoundError as error:
+        raise UserError(f"{file} is missing. {fix}") from error
+    except (OSError, ValueError) as error:
+        raise UserError(f"{file} is damaged or unreadable. {fix}") from error
+    if array.shape != shape:
+        raise UserError(f"{file} has shape {array.shape}, not {shape}. {fix}")
+    return array

@@ -1,0 +1,85 @@
+"""What the user's own data must satisfy, whether it comes as arrays or as image files."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from wdro_bench.data.dataset import Dataset, Images, assemble
+from wdro_bench.errors import UserError
+
+SMALLEST_SIDE = 8
+TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+"""What the test set may be called. The first that is present is used."""
+
+Named = tuple[Images, Sequence[str]]
+"""Images, and the name of each one's class."""
+
+
+def build(path: Path, train: Named, test: Named) -> Dataset:
+    (train_images, train_names), (test_images, test_names) = train, test
+    if train_images.shape[1:] != test_images.shape[1:]:
+        raise UserError(
+            f"{path}: training images are {size_text(train_images.shape[1:])} and test images "
+            f"{size_text(test_images.shape[1:])}. Give them one size."
+        )
+    if min(train_images.shape[1:3]) < SMALLEST_SIDE:
+        raise UserError(
+            f"{path}: images of {size_text(train_images.shape[1:3])} are too small to pad and "
+            f"crop. Enlarge them to at least {SMALLEST_SIDE}×{SMALLEST_SIDE}."
+        )
+    classes = class_order(path, train_names, test_names)
+    label = {name: index for index, name in enumerate(classes)}
+    return assemble(
+        composed(path.name),
+        (train_images, np.array([label[name] for name in train_names])),
+        (test_images, np.array([label[name] for name in test_names])),
+        classes,
+    )
+
+
+def class_order(path: Path, train_names: Iterable[str], test_names: Iterable[str]) -> list[str]:
+    """The classes, sorted: by value if all are whole numbers, so that 10 follows 9."""
+    classes = sorted(set(train_names))
+    if len(classes) < 2:
+        raise UserError(f"{path}: training needs at least two classes, and has only {classes}.")
+    if unknown := sorted(set(test_names).difference(classes)):
+        raise UserError(
+            f"{path}: the test class '{unknown[0]}' has no training images. Add some, or remove "
+            "it from the test set."
+        )
+    if all(name.removeprefix("-").isdecimal() for name in classes):
+        classes.sort(key=int)
+    return classes
+
+
+def composed(name: str) -> str:
+    """One spelling of an accent: macOS stores é as two characters, most others as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def without_alpha(images: Images) -> Images:
+    """Pixels whose last channel is opacity, as they look on white."""
+    ink = (255 - images[..., :-1]).astype(np.uint16) * images[..., -1:]
+    return (255 - (ink + 127) // 255).astype(np.uint8)
+
+
+def memory_limit() -> int:
+    """Half of the machine's memory, as a run holds a second copy of its training images."""
+    if not hasattr(os, "sysconf"):  # Windows
+        return 16 * 2**30
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
+def check_fits(path: Path, size: int) -> None:
+    if size > memory_limit():
+        raise UserError(
+            f"{path} needs {size / 2**30:.1f} GiB of memory, and the limit on this machine is "
+            f"{memory_limit() / 2**30:.1f} GiB. Use fewer or smaller images."
+        )
+
+
+def size_text(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape))

@@ -1,0 +1,127 @@
+"""The user's own data as image files: `train/CLASS/…` and `test/CLASS/…`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+from tqdm import tqdm
+
+from wdro_bench.data import own
+from wdro_bench.data.cache import cached
+from wdro_bench.data.dataset import Dataset, Images
+from wdro_bench.errors import UserError
+
+# HEIC is listed so that a phone's photos are refused by name rather than skipped as stray files.
+EXTENSIONS = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".avif", ".heic"),
+)
+HIDDEN = (".", "__MACOSX", "__pycache__", "@eaDir")
+TRAIN_NAMES = ("train", "training")
+LAYOUT = "The folder must hold train/CLASS/ and test/CLASS/ (or val/CLASS/), with images in each."
+
+File = os.DirEntry[str]
+
+
+def read(path: Path) -> Dataset:
+    train_folder, test_folder = _subfolder(path, TRAIN_NAMES), _subfolder(path, own.TEST_NAMES)
+    train = _listing(train_folder, allow_empty_class=False)
+    test = _listing(test_folder, allow_empty_class=True)
+    classes = own.class_order(path, train, test)
+    train_names, test_names = (
+        [c for c in classes for _ in part.get(c, ())] for part in (train, test)
+    )
+    files = [file for part in (train, test) for name in classes for file in part.get(name, ())]
+
+    def decode() -> Dataset:
+        train_images, test_images = np.split(_decode_all(path, files), [len(train_names)])
+        return own.build(path, (train_images, train_names), (test_images, test_names))
+
+    return cached(str(path), files, decode)
+
+
+def _visible(folder: Path | File) -> list[File]:
+    with os.scandir(folder) as entries:
+        shown = [entry for entry in entries if not entry.name.startswith(HIDDEN)]
+    return sorted(shown, key=lambda entry: own.composed(entry.name))
+
+
+def _subfolder(path: Path, names: tuple[str, ...]) -> File:
+    present = {entry.name.lower(): entry for entry in _visible(path) if entry.is_dir()}
+    for name in names:
+        if name in present:
+            return present[name]
+    if path.name.lower() in TRAIN_NAMES:
+        raise UserError(f"{path} is only the training images. Set dataset.path to {path.parent}.")
+    raise UserError(f"{path} has no folder named {names[0]}.\n{LAYOUT}")
+
+
+def _listing(folder: File, allow_empty_class: bool) -> dict[str, list[File]]:
+    """The image files of each class."""
+    files: dict[str, list[File]] = {}
+    for class_folder in filter(os.DirEntry.is_dir, _visible(folder)):
+        if found := list(_image_files(class_folder)):
+            files.setdefault(own.composed(class_folder.name), []).extend(found)
+        elif not allow_empty_class:
+            raise UserError(f"{class_folder.path} has no images. Add some, or remove the folder.")
+    if not files:
+        raise UserError(f"{folder.path} has no folders of images.\n{LAYOUT}")
+    return files
+
+
+def _image_files(folder: File) -> Iterator[File]:
+    for entry in _visible(folder):
+        if entry.is_dir():
+            yield from _image_files(entry)
+        elif entry.name.lower().endswith(EXTENSIONS):
+            yield entry
+
+
+def _decode_all(path: Path, files: list[File]) -> Images:
+    """One channel if every image is grey, and otherwise three."""
+    shape = _decode(files[0]).shape
+    images = _allocate(path, len(files), *shape)
+    for index, file in enumerate(tqdm(files, "Reading images", disable=None, delay=1, leave=False)):
+        image = _decode(file)
+        if image.shape[:2] != shape[:2]:
+            raise UserError(
+                f"{file.path} is {own.size_text(image.shape[1::-1])} but {files[0].path} is "
+                f"{own.size_text(shape[1::-1])}. Resize all images to one size."
+            )
+        if image.shape[2] > images.shape[3]:
+            grey, images = images[:index], _allocate(path, len(files), *image.shape)
+            images[:index] = grey
+        images[index] = image
+    return images
+
+
+def _allocate(path: Path, count: int, height: int, width: int, channels: int) -> Images:
+    own.check_fits(path, count * height * width * channels)
+    return np.empty((count, height, width, channels), np.uint8)
+
+
+def _decode(file: File) -> Images:
+    try:
+        with Image.open(file.path) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            return _pixels(image)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(
+            f"{file.path} cannot be read as an image ({error}).\nRemove it, or save it as PNG."
+        ) from error
+
+
+def _pixels(image: Image.Image) -> Images:
+    if image.mode.startswith("I;16"):
+        return np.rint(np.asarray(image) / 257).astype(np.uint8)[..., None]
+    if image.mode in ("I", "F"):
+        raise ValueError("its 32-bit values have no fixed range")
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        pixels = own.without_alpha(np.asarray(image.convert(f"{mode}A")))
+    else:
+        pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+    grey_palette = image.mode == "P" and (pixels == pixels[..., :1]).all()
+    return pixels[..., :1] if grey_palette else pixels
