@@ -1,0 +1,72 @@
+"""Check the paper's theorems numerically. Each check prints a table, and writes it and a figure.
+
+checks:
+  rates        Theorems 1 and 4: the error of eq. (7) and (8) as the radius shrinks
+  consistency  Theorems 2, 3, 5 and 6: the excess risk of their minimisers as the sample grows
+
+examples:
+  wdro-bench theory rates
+  wdro-bench theory rates --p 2 3 inf --radii 0.1 0.01 0.001
+  wdro-bench theory consistency --sizes 100 1000 10000 --trials 1000 --out results/theory
+
+The solvers behind them are in the Python package wdro_bench.theory; see docs/theory.md.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from wdro_bench.errors import UserError, suggest
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "rates": {"p": [2, 4], "radii": [2.0**-k for k in range(6, 12)]},
+    "consistency": {"sizes": [64, 256, 1024, 4096], "trials": 400, "seed": 1},
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("check", metavar="CHECK", help=" or ".join(DEFAULTS))
+    parser.add_argument(
+        "--out", type=Path, default="report/theory", metavar="DIR", help="default: %(default)s"
+    )
+    rates = parser.add_argument_group("rates")
+    rates.add_argument("--p", type=float, nargs="+", help="orders, 2 or more (default: 2 4)")
+    rates.add_argument("--radii", type=float, nargs="+", help="default: 2^-6, 2^-7, ... 2^-11")
+    samples = parser.add_argument_group("consistency")
+    samples.add_argument("--sizes", type=int, nargs="+", help="default: 64 256 1024 4096")
+    samples.add_argument("--trials", type=int, help="samples of each size (default: 400)")
+    samples.add_argument("--seed", type=int, help="default: 1")
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = _settings(args)
+    if args.out.exists() and not args.out.is_dir():
+        raise UserError(f"--out {args.out} is a file; give a folder")
+
+    from wdro_bench.report.render import to_terminal
+    from wdro_bench.theory.consistency import excess_risks
+    from wdro_bench.theory.exhibits import write_exhibits
+    from wdro_bench.theory.rates import approximation_errors
+
+    if args.check == "rates":
+        results = approximation_errors(settings["p"], settings["radii"])
+    else:
+        results = excess_risks(**settings)
+    table, files = write_exhibits(args.check, results, args.out)
+    print(to_terminal(table))
+    print(f"\nWrote {', '.join(file.name for file in files)} in {args.out}")
+    return 0
+
+
+def _settings(args: argparse.Namespace) -> dict[str, Any]:
+    if args.check not in DEFAULTS:
+        raise UserError(f"unknown check '{args.check}'. {suggest(args.check, DEFAULTS)}")
+    settings = dict(DEFAULTS[args.check])
+    for check, options in DEFAULTS.items():
+        for name in options:
+            if (value := getattr(args, name)) is None:
+                continue
+            if check != args.check:
+                raise UserError(f"--{name} belongs to 'theory {check}', not 'theory {args.check}'")
+            settings[name] = value
+    return settings
