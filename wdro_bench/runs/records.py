@@ -69,13 +69,8 @@ class Run(Record):
     train_seconds: float = 0
     """Time in training steps; start-up, compilation and measuring are apart."""
     measure_seconds: float = 0
-
-
-class Result(Run):
-    """`result.json`: a finished run."""
-
-    finished: str
-    measurements: list[Measurement]
+    measurements: list[Measurement] = []
+    """Of the model at `step`. A run has some once it has finished, or paused at `stop_after`."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -88,3 +83,10 @@ class Result(Run):
             if m.condition.shift == SALT_PEPPER
             and (m.condition.level == 0 or m.condition.noise_seed == wanted)
         }
+
+
+class Result(Run):
+    """`result.json`: a finished run."""
+
+    finished: str
+    measurements: list[Measurement]

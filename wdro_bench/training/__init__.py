@@ -1,0 +1,1 @@
+"""The training step, the engines that run it, and the trainer."""

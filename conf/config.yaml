@@ -1,0 +1,34 @@
+# The defaults are the paper's protocol. docs/configuration.md explains every key.
+defaults:
+  - _self_
+  - method: wdro
+  - dataset: cifar10
+  - model: wrn28_2
+  - launcher: local
+  - experiment: null
+
+train_size: all
+seed: 1
+steps: 102400
+batch_size: 64
+lr: 0.002
+average_decay: auto
+norm_decay: auto
+
+noise: [0.01, 0.02, 0.04]
+noise_seed: null
+
+engine: fast
+precision: auto
+compile: auto
+device: auto
+gpu:
+  devices: all
+  graphs: true
+  runs_per_gpu: auto
+  deterministic: false
+
+checkpoint_seconds: 60
+stop_after: null
+data_dir: null
+runs_dir: runs

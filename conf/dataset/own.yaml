@@ -1,0 +1,3 @@
+# A folder of images by class, or an .npz file. See docs/data.md.
+name: own
+path: null

@@ -1,0 +1,3 @@
+architecture: wide_resnet
+depth: 10
+width: 1

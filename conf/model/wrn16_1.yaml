@@ -1,0 +1,3 @@
+architecture: wide_resnet
+depth: 16
+width: 1

@@ -1,0 +1,3 @@
+architecture: wide_resnet
+depth: 28
+width: 2

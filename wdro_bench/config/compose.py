@@ -1,0 +1,135 @@
+"""Expands the words of a command into one checked config per run."""
+
+import copy
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from wdro_bench.config.library import NOTHING, Library
+from wdro_bench.config.method import Method
+from wdro_bench.config.overrides import MAX_RUNS, PATH_KEYS, Axis, parse_word
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.validation import validate
+from wdro_bench.errors import UserError, suggest
+
+
+def compose_runs(
+    words: Sequence[str], config_dirs: Sequence[Path] = (), *, sweep: bool = False
+) -> list[RunConfig]:
+    """Every combination of the words' values; with `sweep`, of the experiment's own as well."""
+    library = Library(config_dirs)
+    typed = _by_key(words, library)
+    experiments = typed.pop("experiment", Axis("", "experiment", [NOTHING]))
+    grids = []
+    for name in _listed(experiments):
+        preset = library.compose((("experiment", name),)).sweep if sweep else []
+        axes = _by_key(preset, library) | typed | {"experiment": Axis("", "experiment", [name])}
+        grids.append(sorted(axes.values(), key=_row_order))
+    if sum(math.prod(len(_listed(axis)) for axis in axes) for axes in grids) > MAX_RUNS:
+        raise UserError(f"the sweep has more than {MAX_RUNS:,} combinations. Split it.")
+    return [
+        _one_run(library, list(zip(axes, values, strict=True)))
+        for axes in grids
+        for values in itertools.product(*map(_listed, axes))
+    ]
+
+
+def _listed(axis: Axis) -> list[Any]:
+    if not isinstance(axis.values, list):
+        raise UserError(f"{axis.key}: glob() chooses among files, such as method=glob(*)")
+    return axis.values
+
+
+def _row_order(axis: Axis) -> int:
+    """Methods vary fastest, then seeds, so that a partial sweep gives whole rows of a table."""
+    return {"seed": 1, "method": 2}.get(axis.key.partition(".")[0], 0)
+
+
+def _by_key(words: Sequence[str], library: Library) -> dict[str, Axis]:
+    """As in Hydra, a key's last mention wins."""
+    axes = {axis.key: axis for axis in map(parse_word, words)}
+    for key in axes.keys() & library.groups:
+        values = axes[key].values
+        names = values if isinstance(values, list) else values.filter(list(library.groups[key]))
+        if not names:
+            raise UserError(f"{key}: no file matches. Choose from: {', '.join(library.groups[key])}")
+        axes[key] = Axis("", key, [library.option(key, name) for name in names])
+    return axes
+
+
+def _one_run(library: Library, settings: list[tuple[Axis, Any]]) -> RunConfig:
+    choices = sorted((axis.key, value) for axis, value in settings if axis.key in library.groups)
+    composed = library.compose(tuple(choices))
+    values = copy.deepcopy(composed.values)
+    paths = [(axis, value) for axis, value in settings if axis.key in PATH_KEYS]
+    for axis, value in settings:
+        if axis.key not in library.groups and axis.key not in PATH_KEYS:
+            _assign(values, axis, value, composed.method, library)
+    values = _resolved(values)
+    for axis, value in paths:  # after resolving, so that a `${` in a path stays text
+        _assign(values, axis, value, composed.method, library)
+    as_written = library.compose((("experiment", NOTHING), ("method", composed.method)))
+    label = _label(composed.method, as_written.values["method"], values["method"])
+    return validate(RunConfig, values | {"method": values["method"] | {"label": label}})
+
+
+def _resolved(values: dict[str, Any]) -> Any:
+    if "${" not in repr(values):
+        return values
+    try:
+        return OmegaConf.to_container(OmegaConf.create(values), resolve=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library: Library) -> None:
+    *parents, last = axis.key.split(".")
+    section: Any = values
+    adding = axis.prefix.startswith("+")
+    for name in parents:
+        if isinstance(section, dict):
+            section = section.setdefault(name, {}) if adding else section.get(name)
+    if not isinstance(section, dict) or not (adding or last in section):
+        if parents == ["method"] and last in Method.model_fields:
+            raise UserError(
+                f"method={method} has no {last}. Choose a method that has, or add to this one "
+                f"with +{axis.key}=VALUE."
+            )
+        keys = [*library.groups, *(key for key, _ in flatten(values))]
+        nested = [key for key in keys if key.endswith(f".{last}")]
+        raise UserError(f"unknown key '{axis.key}'. {suggest((nested or [axis.key])[0], keys)}")
+    if axis.prefix == "~":
+        del section[last]
+    else:
+        section[last] = copy.deepcopy(value)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested settings, by dotted key."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _label(name: str, written: Mapping[str, Any], used: Mapping[str, Any]) -> str:
+    before, after = dict(flatten(written)), dict(flatten(used))
+    changed = [
+        f"{key}={_spelt(after.get(key))}"
+        for key in sorted(before.keys() | after.keys())
+        if _spelt(before.get(key)) != _spelt(after.get(key)) and "${" not in str(before.get(key))
+    ]
+    return f"{name}({','.join(changed)})" if changed else name
+
+
+def _spelt(value: Any) -> str:
+    """One spelling per value: 1, 1.0 and 1e0 are the same setting."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return f"{value:.15g}"
+    return "none" if value is None else str(value)

@@ -1,0 +1,97 @@
+"""The YAML files of `conf/` and of the user's `--config-dir`, composed by Hydra."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import hydra
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from wdro_bench.errors import UserError, suggest
+
+PACKAGE = Path(__file__).parents[1]
+# Inside the package in a wheel, beside it in a checkout.
+BUILT_IN = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+
+NOTHING = "null"
+"""The experiment of a command that names none."""
+
+Choices = tuple[tuple[str, str], ...]
+
+
+class Composed(NamedTuple):
+    values: dict[str, Any]
+    """With interpolations unresolved."""
+    method: str
+    sweep: list[str]
+    """The experiment's `hydra.sweeper.params`, as words."""
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_+ ]", "", name.lower().removesuffix(".yaml"))
+
+
+class Library:
+    def __init__(self, config_dirs: Sequence[Path] = ()) -> None:
+        self.own = [folder.expanduser().resolve() for folder in config_dirs]
+        self.groups: dict[str, dict[str, Path]] = {}
+        self._composed: dict[Choices, Composed] = {}
+        for folder in [BUILT_IN, *self.own]:
+            if not folder.is_dir():
+                raise UserError(f"--config-dir {folder} is not a folder")
+            for file in sorted(folder.glob("*/[!.]*.yaml")):
+                if (BUILT_IN / file.parent.name).is_dir():
+                    self._add(file)
+        # For `_target_`. At the end, so that the user's files cannot hide an installed module.
+        sys.path += [str(path) for path in [*self.own, Path.cwd()] if str(path) not in sys.path]
+
+    def _add(self, file: Path) -> None:
+        known = self.groups.setdefault(file.parent.name, {}).setdefault(file.stem, file)
+        if known != file:
+            raise UserError(f"{file} has the name of {known}, which would hide it. Rename it.")
+
+    def option(self, group: str, typed: object) -> str:
+        """The file that a choice names, however it is spelt: `WDRO+MIX`, `CIFAR-10`."""
+        options, name = self.groups[group], str(typed)
+        if typed is None and group == "experiment":
+            return NOTHING
+        if name in options:
+            return name
+        if len(alike := [one for one in options if _letters(one) == _letters(name)]) == 1:
+            return alike[0]
+        if any((folder / group / f"{name}.yml").exists() for folder in self.own):
+            raise UserError(f"{group}/{name}.yml must be named {name}.yaml")
+        raise UserError(f"{group}={name}: unknown {group}. {suggest(name, options)}")
+
+    def compose(self, choices: Choices) -> Composed:
+        """Remembered, because Hydra is too slow to compose once per run."""
+        if choices not in self._composed:
+            try:
+                self._composed[choices] = self._compose(choices)
+            except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+                chosen = " ".join(f"{group}={name}" for group, name in choices if name != NOTHING)
+                cause = " ".join(str(error).split("\n\n")[0].split())
+                raise UserError(f"cannot read the YAML of {chosen}: {cause}") from None
+        return self._composed[choices]
+
+    def _compose(self, choices: Choices) -> Composed:
+        def quoted(text: str) -> str:
+            return QuotedString(text, Quote.single).with_quotes()
+
+        words = [f"{group}={quoted(name)}" for group, name in choices if name != NOTHING]
+        words.append(f"hydra.searchpath=[{','.join(quoted(f'file://{d}') for d in self.own)}]")
+        with hydra.initialize_config_dir(str(BUILT_IN), version_base="1.3"):
+            config = hydra.compose("config", words, return_hydra_config=True)
+        values: Any = OmegaConf.to_container(config)
+        own = values.pop("hydra")
+        sweep = [
+            f"{key}={','.join(map(str, listed)) if isinstance(listed, list) else listed}"
+            for key, listed in (own["sweeper"]["params"] or {}).items()
+        ]
+        return Composed(values, own["runtime"]["choices"]["method"], sweep)

@@ -1,0 +1,70 @@
+"""Reads `key=value` words in Hydra's grammar, and paths as they are typed."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override, QuotedString
+from hydra.errors import HydraException
+
+from wdro_bench.errors import UserError
+
+MAX_RUNS = 100_000
+PATH_KEYS = {"data_dir", "runs_dir", "dataset.path"}
+LIST_KEYS = {"noise", "gpu.devices"}
+"""Commas make a list of these, not a sweep: one run is tested at every noise level."""
+
+
+class Axis(NamedTuple):
+    """One word: a key and the values that it sweeps over."""
+
+    prefix: str
+    """`+` or `++` adds a key, `~` removes one."""
+    key: str
+    values: list[Any] | Glob
+
+
+def parse_word(word: str) -> Axis:
+    head, equals, text = word.partition("=")
+    key = head.lstrip("+~")
+    prefix = head.removesuffix(key)
+    if prefix == "~":
+        return Axis(prefix, key, [None])
+    if not equals or not key or word.startswith("-"):
+        raise UserError(f"'{word}' is not a setting. Write key=value, with no spaces or dashes.")
+    if not text:
+        raise UserError(f"{word} has no value")
+    if key in PATH_KEYS:
+        # Hydra's grammar would reject ~, = and accents, and split at commas.
+        quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+        return Axis(prefix, key, [None if text == "null" else text[1:-1] if quoted else text])
+    try:
+        values = _values(OverridesParser.create().parse_override(word))
+    except HydraException as error:
+        raise UserError(f"cannot read '{word}': {str(error).splitlines()[0]}") from None
+    if values == []:
+        raise UserError(f"{word} gives no values")
+    if key in LIST_KEYS and isinstance(values, list) and len(values) > 1:
+        return Axis(prefix, key, [[one for value in values for one in as_list(value)]])
+    return Axis(prefix, key, values)
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _values(override: Override) -> list[Any] | Glob:
+    value = override.value()
+    if isinstance(value, Glob):
+        return value
+    if not override.is_sweep_override():
+        return [_unquoted(value)]
+    return list(itertools.islice(override.sweep_iterator(_unquoted), MAX_RUNS + 1))
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unquoted(one) for one in value]
+    if isinstance(value, dict):
+        return {key: _unquoted(one) for key, one in value.items()}
+    return value.text if isinstance(value, QuotedString) else value

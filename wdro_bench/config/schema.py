@@ -1,0 +1,153 @@
+"""Every setting, typed and checked. The default values are in `conf/`.
+
+A setting added later gets a default here, which keeps it out of the identity of older runs.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+
+from wdro_bench.config.fields import (
+    Count,
+    Decay,
+    NoiseLevels,
+    NonNegative,
+    Positive,
+    Section,
+    Seed,
+    UserPath,
+    word_for_none,
+)
+from wdro_bench.config.method import Method
+from wdro_bench.config.targets import Target
+from wdro_bench.data import Source
+
+
+class DatasetConfig(Section):
+    name: Literal["cifar10", "cifar100", "shapes", "own"]
+    path: UserPath | None = None
+    mirror: bool = False
+
+
+class BuiltInModel(Section):
+    architecture: Literal["wide_resnet", "resnet18", "resnet50"]
+    depth: Annotated[Count, Field(le=1000)] | None = None
+    width: Annotated[Count, Field(le=32)] | None = None
+
+    @model_validator(mode="after")
+    def _shape_is_possible(self) -> Self:
+        if self.architecture != "wide_resnet":
+            if self.depth or self.width:
+                raise ValueError(f"{self.architecture} has no depth or width to set")
+        elif not self.width or not self.depth or self.depth < 10 or self.depth % 6 != 4:
+            raise ValueError("model.depth must be 10, 16, 22, 28, … and model.width at least 1")
+        return self
+
+    @property
+    def name(self) -> str:
+        return f"wrn{self.depth}_{self.width}" if self.depth else self.architecture
+
+
+def _model_tag(value: Any) -> str:
+    own = "_target_" in value if isinstance(value, dict) else isinstance(value, Target)
+    return "(own)" if own else "(built in)"
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int) else value
+
+
+class Gpu(Section):
+    devices: Annotated[
+        Annotated[tuple[Seed, ...], Field(min_length=1)] | None,
+        BeforeValidator(_listed),
+        word_for_none("all"),
+    ]
+    graphs: bool
+    runs_per_gpu: Annotated[Annotated[Count, Field(le=16)] | None, word_for_none("auto")]
+    deterministic: bool
+
+
+class Launcher(Section):
+    name: Literal["local", "slurm"]
+    partition: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
+    account: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
+    minutes: Annotated[Count, Field(ge=2)] = 2
+    gpus: Annotated[int, Field(ge=0, le=1)] = 0
+    cpus: Count = 1
+    memory_gb: Count = 1
+    runs_per_job: Count = 1
+    parallel_jobs: Count = 1
+    max_requeues: Count = 1
+    sbatch: dict[str, str | int | bool] = Field(default_factory=dict)
+
+
+class RunConfig(Section):
+    """One run. None stands for `auto` and for `all`."""
+
+    method: Method
+    dataset: DatasetConfig
+    model: Annotated[
+        Annotated[BuiltInModel, Tag("(built in)")] | Annotated[Target, Tag("(own)")],
+        Discriminator(_model_tag),
+    ]
+    train_size: Annotated[Count | None, word_for_none("all")]
+    seed: Seed
+    steps: Annotated[Count, Field(le=10**8)]
+    batch_size: Annotated[Count, Field(ge=2, le=65536)]
+    lr: Positive
+    average_decay: Annotated[Decay | None, word_for_none("auto")]
+    norm_decay: Annotated[Decay | None, word_for_none("auto")]
+
+    noise: NoiseLevels
+    noise_seed: Annotated[Seed | None, word_for_none("auto")]
+
+    engine: Literal["fast", "reference"]
+    precision: Literal["auto", "bf16", "fp32"]
+    compile: Annotated[bool | None, word_for_none("auto")]
+    device: str
+    gpu: Gpu
+    launcher: Launcher
+
+    checkpoint_seconds: NonNegative
+    stop_after: Annotated[Count | None, word_for_none("never")]
+    data_dir: UserPath | None
+    runs_dir: UserPath
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        kind, colon, index = device.lower().partition(":")
+        if kind not in ("auto", "cpu", "cuda") or (colon and not (kind == "cuda" and index.isdigit())):
+            raise ValueError("choose auto, cpu, cuda, or one GPU such as cuda:1")
+        return device.lower()
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if self.engine == "reference" and (self.precision == "bf16" or self.compile):
+            raise ValueError("engine=reference is plain float32: leave out precision and compile")
+        if self.method.weight_decay * self.lr >= 1:
+            raise ValueError("lr × method.weight_decay must be below 1, or it wipes out the weights")
+        return self
+
+    @property
+    def source(self) -> Source:
+        return Source(self.dataset.name, self.data_dir, self.dataset.path, self.dataset.mirror)
+
+    @property
+    def last_step(self) -> int:
+        """Where this command ends the run: at its end, or at `stop_after`."""
+        return min(self.steps, self.stop_after or self.steps)
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.method.has_own_code or isinstance(self.model, Target)
+
+    def decay(self, key: Literal["average_decay", "norm_decay"]) -> float:
+        """The value that was set, or else the paper's 0.999, lowered to suit a short run."""
+        chosen: float | None = getattr(self, key)
+        return automatic_decay(self.steps) if chosen is None else chosen
+
+
+def automatic_decay(steps: int) -> float:
+    return 1 - 1 / min(1000, max(1, steps / 20))

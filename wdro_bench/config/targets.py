@@ -1,0 +1,54 @@
+"""The user's own classes, named in YAML by `_target_`."""
+
+import functools
+import hashlib
+import inspect
+import pkgutil
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from wdro_bench.config.fields import Section
+from wdro_bench.errors import UserError
+
+
+class Target(Section):
+    """A class or function to call; the other keys are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: str = Field(alias="_target_")
+
+    def build(self, **offered: Any) -> Any:
+        """Call the target, adding those of `offered` that its signature names."""
+        from hydra.errors import InstantiationException
+        from hydra.utils import instantiate
+
+        named = inspect.signature(_resolve(self.target)).parameters
+        arguments = {name: value for name, value in offered.items() if name in named}
+        try:
+            return instantiate(arguments | self.model_dump(), _convert_="all")
+        except InstantiationException as error:
+            raise UserError(f"_target_ {self.target}: {error.__cause__ or error}") from error
+
+
+def _resolve(target: str) -> Any:
+    try:
+        return pkgutil.resolve_name(target)
+    except Exception as error:  # importing the user's file can raise anything
+        raise UserError(
+            f"_target_ {target} cannot be imported ({type(error).__name__}: {error}). "
+            "Its module must be installed, or lie in the --config-dir or the current folder."
+        ) from error
+
+
+@functools.cache
+def source_digest(target: str) -> str:
+    """A digest of the file that defines the target, whatever its line ends."""
+    found = _resolve(target)
+    try:
+        source = Path(inspect.getfile(inspect.unwrap(found))).read_bytes()
+    except TypeError as error:
+        raise UserError(f"_target_ {target} is not a class or function in a Python file") from error
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:12]

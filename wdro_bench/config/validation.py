@@ -1,0 +1,46 @@
+"""Turns a failed check into one line that names the key, the value and the fix."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from wdro_bench.config import schema
+from wdro_bench.config.method import Method
+from wdro_bench.errors import UserError, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+SECTIONS: dict[str, type[BaseModel]] = {
+    "method": Method,
+    "dataset": schema.DatasetConfig,
+    "model": schema.BuiltInModel,
+    "gpu": schema.Gpu,
+    "launcher": schema.Launcher,
+}
+
+
+def validate(kind: type[Model], values: Mapping[str, Any]) -> Model:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one, and says more.
+        problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        path = [part for part in problem["loc"] if isinstance(part, str) and part.isidentifier()]
+        raise UserError(_explain(kind, path, problem)) from None
+
+
+def _explain(kind: type[BaseModel], path: list[str], problem: Mapping[str, Any]) -> str:
+    key, value = ".".join(path), problem["input"]
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
+    if problem["type"] == "extra_forbidden":
+        section = SECTIONS[path[0]] if len(path) > 1 else kind
+        return f"unknown key '{key}'. {suggest(path[-1], section.model_fields)}"
+    if problem["type"] == "missing":
+        return f"{key} is not set"
+    if problem["type"] == "literal_error":
+        choices = re.findall(r"'([^']+)'", problem["ctx"]["expected"])
+        return f"{key}={value}: unknown value. {suggest(str(value), choices)}"
+    if isinstance(value, dict):
+        return f"{key}: {reason}" if key else reason
+    return f"{key}={value}: {reason}"

@@ -1,0 +1,47 @@
+"""Which images each step sees, and how they are cropped: a pure function of (seed, step)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdro_bench.seeds import stream
+
+PADDING = 4
+Indices = NDArray[np.int64]
+
+
+class BatchPlan:
+    """A fresh permutation per epoch, a random flip, and a random crop of the mirrored padding."""
+
+    def __init__(self, subset: Indices, seed: int, batch_size: int, size: tuple[int, int]) -> None:
+        self.subset, self.seed, self.batch_size, self.size = subset, seed, batch_size, size
+        self._order: tuple[int, Indices] = (-1, subset)
+
+    def block(self, number: int, steps: int) -> Indices:
+        """For each step and example: the image's index, then the rows and columns to take."""
+        count = steps * self.batch_size
+        rng = stream(self.seed, "augment", number)
+        rows, columns = (_crops(side, rng, count) for side in self.size)
+        flipped = rng.random((count, 1)) < 0.5
+        columns = np.where(flipped, self.size[1] - 1 - columns, columns)
+        images = self._images(number * count, count)
+        return np.column_stack([images, rows, columns]).reshape(steps, self.batch_size, -1)
+
+    def _images(self, start: int, count: int) -> Indices:
+        size = len(self.subset)
+        epochs = range(start // size, (start + count - 1) // size + 1)
+        parts = [
+            self._epoch(epoch)[max(0, start - epoch * size) : start + count - epoch * size]
+            for epoch in epochs
+        ]
+        return np.concatenate(parts)
+
+    def _epoch(self, epoch: int) -> Indices:
+        if self._order[0] != epoch:
+            self._order = epoch, stream(self.seed, "order", epoch).permutation(self.subset)
+        return self._order[1]
+
+
+def _crops(side: int, rng: np.random.Generator, count: int) -> Indices:
+    padded = np.pad(np.arange(side), PADDING, mode="reflect")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, side)
+    return windows[rng.integers(len(windows), size=count)]

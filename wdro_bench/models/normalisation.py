@@ -1,0 +1,82 @@
+"""Training-mode batch norm and leaky ReLU as one function with a closed-form second derivative.
+
+Per channel, with r = 1/√(var + ε), x̂ = (x − mean)·r, scale s, the activation's slope m and ⟨·⟩
+the mean over positions, let P(a) = a − ⟨a⟩ − x̂⟨a·x̂⟩. An output gradient g, with u = m·g, gives
+the input gradient s·r·P(u). That gradient's cotangent v, with k = ⟨v·P(u)⟩, gives
+
+    to g: m·s·r·P(v)     to s: N·r·k     to x: −s·r²·(k·x̂ + ⟨u·x̂⟩·P(v) + ⟨v·x̂⟩·P(u))
+
+PyTorch's batch-norm backward kernel computes s·r·P(a), Σ a·x̂ and Σ a, so it does most of this.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd import Function
+from torch.autograd.function import once_differentiable
+
+aten = torch.ops.aten
+
+
+def channelwise(values: Tensor) -> Tensor:
+    return values[:, None, None]
+
+
+def _project(a: Tensor, x: Tensor, scale: Tensor, mean: Tensor, r: Tensor, full: bool = True) -> Any:
+    """s·r·P(a) if `full`, Σ a·x̂ and Σ a."""
+    a = a.contiguous(memory_format=torch.channels_last)
+    wanted = [full, True, True]
+    return aten.native_batch_norm_backward(a, x, scale, None, None, mean, r, True, 0.0, wanted)
+
+
+class NormActivation(Function):
+    """Gives the activation, and the batch's mean and r."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, scale: Tensor, shift: Tensor, eps: float, slope: float
+    ) -> tuple[Tensor, ...]:
+        y, mean, r = torch.native_batch_norm(x, scale, shift, None, None, True, 0.0, eps)
+        y = F.leaky_relu_(y, slope)
+        ctx.slope = slope
+        ctx.save_for_backward(x, scale, y, mean, r)
+        ctx.mark_non_differentiable(mean, r)
+        return y, mean, r
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+        x, scale, y, mean, r = ctx.saved_tensors
+        return *NormGradient.apply(g, x, scale, y.detach(), mean, r, ctx.slope), None, None
+
+
+class NormGradient(Function):
+    """The gradients to x, scale and shift. Only the first can be differentiated again."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, g: Tensor, x: Tensor, scale: Tensor, y: Tensor, mean: Tensor, r: Tensor, slope: float
+    ) -> tuple[Tensor, ...]:
+        u = aten.leaky_relu_backward(g, y, slope, True)
+        projected, u_x, u_sum = _project(u, x, scale, mean, r)
+        ctx.slope = slope
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(x, scale, y, mean, r, u, projected, u_x, u_sum)
+        return projected, u_x, u_sum
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, v: Tensor, *of_weights: Tensor | None) -> tuple[Tensor | None, ...]:
+        if any(cotangent is not None for cotangent in of_weights):
+            raise RuntimeError("differentiating a weight gradient needs engine=reference")
+        x, scale, y, mean, r, u, projected_u, u_x, u_sum = ctx.saved_tensors
+        count = x.numel() // len(mean)
+        projected_v, v_x, v_sum = _project(v, x, scale, mean, r)
+        v_u = _project(v, u, scale, torch.zeros_like(mean), torch.ones_like(r), full=False)[1]
+        k = (v_u - (v_sum * u_sum + v_x * u_x) / count) / count
+        to_x = (x - channelwise(mean)).mul_(channelwise(-scale * r**3 * k))
+        to_x.addcmul_(projected_v, channelwise(-r * u_x / count))
+        to_x.addcmul_(projected_u, channelwise(-r * v_x / count))
+        to_g = aten.leaky_relu_backward(projected_v, y, ctx.slope, True)
+        return to_g, to_x, count * r * k, None, None, None, None

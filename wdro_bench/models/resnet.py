@@ -1,0 +1,25 @@
+"""torchvision's ResNets, adapted to small images and rebuilt from the fast layers."""
+
+from torch import nn
+
+from wdro_bench.models.layers import Conv, NormAct
+
+
+def small_resnet(name: str, classes: int, channels: int) -> nn.Module:
+    import torchvision  # takes a second, which the paper's network need not pay
+
+    model: nn.Module = torchvision.models.get_model(name, num_classes=classes)
+    model.conv1 = nn.Conv2d(channels, 64, 3, padding=1)
+    model.maxpool = nn.Identity()
+    for path, layer in list(model.named_modules()):
+        if isinstance(layer, nn.Conv2d):
+            shape = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+            convolution = Conv(layer.in_channels, layer.out_channels, *shape)
+            nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
+            model.set_submodule(path, convolution)
+        elif isinstance(layer, nn.BatchNorm2d):
+            # A slope of 1 is no activation: these blocks apply their own ReLU.
+            model.set_submodule(path, NormAct(layer.num_features, slope=1, eps=layer.eps))
+        elif isinstance(layer, nn.ReLU):
+            layer.inplace = False
+    return model

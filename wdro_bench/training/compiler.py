@@ -1,0 +1,75 @@
+"""Compiles the whole step.
+
+`torch.compile` cannot follow a double backward. So the step is first traced, derivatives and all,
+into one plain graph, and that graph is compiled.
+"""
+
+import warnings
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor
+
+from wdro_bench.training import cpu_fusion
+from wdro_bench.training.step import Feed, Learner, State, StepFunction
+
+_compiled: dict[Hashable, StepFunction] = {}
+
+
+def _kind(learner: Learner, arguments: list[Tensor]) -> Hashable:
+    """All that the graph depends on. Seeds, γ and the like are tensors, so runs can share it."""
+    modules = tuple(
+        (type(module), repr({k: v for k, v in vars(module).items() if _in_graph(k, v)}))
+        for module in learner.modules()
+    )
+    tensors = tuple((t.shape, t.stride(), t.dtype, t.device) for t in arguments)
+    return modules, tensors, torch.get_num_threads()
+
+
+def _in_graph(name: str, value: object) -> bool:
+    # The fast layers read `rate`, not `momentum`; mixup's `alpha` is used on the host.
+    plain = isinstance(value, int | float | str | tuple | torch.dtype)
+    return plain and name not in ("momentum", "alpha")
+
+
+def compiled_step(
+    learner: Learner, state: State, images: Tensor, labels: Tensor, feed: Feed, *, shared: bool
+) -> StepFunction:
+    """With `shared`, runs of the same kind reuse one compilation. The state is left as it is."""
+    arguments = [images, labels, *feed, *state.values()]
+    if not shared:
+        return _compile(learner, list(state), arguments)
+    if (kind := _kind(learner, arguments)) not in _compiled:
+        _compiled[kind] = _compile(learner, list(state), arguments)
+    return _compiled[kind]
+
+
+def _compile(learner: Learner, names: list[str], arguments: list[Tensor]) -> StepFunction:
+    from torch import _inductor
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def flat_step(images: Tensor, labels: Tensor, *rest: Tensor) -> tuple[Tensor]:
+        feed, state = Feed(*rest[:3]), dict(zip(names, rest[3:], strict=True))
+        return (learner.step(state, images, labels, feed),)
+
+    on_cpu = arguments[0].device.type == "cpu"
+    decompositions = cpu_fusion.DECOMPOSITIONS if on_cpu else None
+    module = make_fx(flat_step, decompositions, "fake", _allow_non_fake_inputs=True)(*arguments)
+    module.graph.eliminate_dead_code()
+    options = {}
+    if on_cpu:
+        cpu_fusion.mark_stored(module)
+        known = _inductor.list_options()
+        options = {name: value for name, value in cpu_fusion.OPTIONS.items() if name in known}
+    module.recompile()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "TensorFloat32")
+        function = _inductor.compile(module, arguments, options)  # type: ignore[arg-type]
+
+    def step(state: State, images: Tensor, labels: Tensor, feed: Feed) -> Tensor:
+        return function(images, labels, *feed, *state.values())[0]
+
+    # Part of the work waits for the first call, which must not count as a training step.
+    images, labels, *rest = arguments
+    function(images, labels, *(tensor.clone() for tensor in rest))
+    return step

@@ -1,0 +1,101 @@
+"""Steers the compiler's CPU code, whose defaults move several times the memory that a step needs.
+
+The aim is that only the convolutions' operands and the residual stream are ever stored. Batch norm
+and its derivatives are recomputed from those, in loops that read memory in order.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from wdro_bench.models.normalisation import channelwise
+
+aten = torch.ops.aten
+
+# High enough that the compiler stores nothing of its own accord. Older releases lack some.
+OPTIONS = dict.fromkeys(
+    [
+        "realize_reads_threshold",
+        "realize_acc_reads_threshold",
+        "realize_opcount_threshold",
+        "realize_opusers_threshold",
+        "realize_cpu_acc_reads_threshold",
+        "realize_cpu_opcount_threshold",
+    ],
+    200,
+)
+
+
+def _channel_sum(x: Tensor) -> Tensor:
+    """Row by row. A direct sum would sweep the whole tensor once per vector of channels."""
+    return x.sum(3).sum((0, 2))
+
+
+def _batch_norm(x: Tensor, scale: Tensor, shift: Tensor, *settings: Any) -> Any:
+    running_mean, _, training, _, eps = settings
+    if running_mean is not None or not training:
+        return NotImplemented
+    count = x.numel() // len(scale)
+    # Both moments in one pass. Taking them about a sample keeps their difference accurate.
+    pivot = x[0, :, x.shape[2] // 2, x.shape[3] // 2]
+    centred = x - channelwise(pivot)
+    offset = _channel_sum(centred) / count
+    variance = (_channel_sum(centred * centred) / count - offset * offset).clamp_min(0)
+    mean, r = pivot + offset, (variance + eps).rsqrt()
+    return (x - channelwise(mean)) * channelwise(scale * r) + channelwise(shift), mean, r
+
+
+def _batch_norm_backward(a: Tensor, x: Tensor, scale: Tensor, *settings: Any) -> Any:
+    running_mean, _, mean, r, training, *_ = settings
+    if running_mean is not None or not training:
+        return NotImplemented
+    count = x.numel() // len(scale)
+    centred = x - channelwise(mean)
+    a_sum, a_x = _channel_sum(a), _channel_sum(a * centred) * r
+    projected = a - channelwise(a_sum / count) - centred * channelwise(a_x * r / count)
+    return projected * channelwise(scale * r), a_x, a_sum
+
+
+def _crop(x: Tensor, pads: list[int], value: float = 0) -> Any:
+    """Padding's derivative is negative padding, which would compile to slow masked loads."""
+    if max(pads) > 0:
+        return NotImplemented
+    for axis, (before, after) in enumerate(zip(pads[::2], pads[1::2], strict=True), start=1):
+        x = x.narrow(-axis, -before, x.shape[-axis] + before + after)
+    return x.clone()
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.native_batch_norm.default: _batch_norm,
+    aten.native_batch_norm_backward.default: _batch_norm_backward,
+    aten.constant_pad_nd.default: _crop,
+}
+
+
+def _shape(node: object) -> tuple[int, ...]:
+    value = node.meta.get("val") if isinstance(node, Node) else None
+    return tuple(value.shape) if isinstance(value, Tensor) and value.is_floating_point() else ()
+
+
+def _worth_storing(node: Node) -> bool:
+    shape = _shape(node)
+    if len(shape) == 1:  # a channel's coefficient, about to be broadcast
+        return any(user.target is aten.unsqueeze.default for user in node.users)
+    residual = node.target is aten.add.Tensor and all(_shape(term) == shape for term in node.args)
+    return len(shape) == 4 and residual and len(node.users) > 1
+
+
+def mark_stored(module: GraphModule) -> None:
+    """Put a strided view after each value worth storing: the compiler must then store it."""
+    graph = module.graph
+    for node in [n for n in graph.nodes if n.op == "call_function" and _worth_storing(n)]:
+        value, users = node.meta["val"], list(node.users)
+        if value._base is not None:
+            continue
+        with graph.inserting_after(node):
+            view = graph.call_function(aten.as_strided.default, (node, value.shape, value.stride()))
+        for user in users:
+            user.replace_input_with(node, view)

@@ -1,0 +1,47 @@
+"""Settles what `auto` means for a run: engine, precision, compilation and threads."""
+
+import torch
+from torch import nn
+
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.models.layers import has_fast_layers
+from wdro_bench.runs.records import Execution
+from wdro_bench.training.hardware import hardware_name, has_bfloat16
+
+# Compiling and a step both take time in proportion to the depth, so the break-even point is
+# much the same for every network. A GPU step costs the same whatever the batch size.
+CPU_IMAGES_TO_COMPILE = 96_000
+GPU_STEPS_TO_COMPILE = 10_000
+AVAILABLE_THREADS = torch.get_num_threads()
+
+
+def settle(
+    config: RunConfig, device: torch.device, model: nn.Module, earlier: Execution | None = None
+) -> Execution:
+    """A run that has started keeps its `earlier` choices, so that resuming it is exact."""
+    fast = config.engine == "fast" and has_fast_layers(model)
+    hardware, threads = hardware_name(device), AVAILABLE_THREADS
+    bfloat16 = config.precision == "bf16" or (config.precision == "auto" and has_bfloat16(device))
+    compiled = _repays_compiling(config, device)
+    if earlier:
+        bfloat16 = earlier.precision == "bf16"
+        if earlier.hardware == hardware:
+            # More threads than cores would be many times slower.
+            compiled, threads = earlier.compiled, min(earlier.threads, threads)
+    return Execution(
+        device=str(device),
+        hardware=hardware,
+        engine="fast" if fast else "reference",
+        precision="bf16" if fast and bfloat16 else "fp32",
+        compiled=fast and (compiled if config.compile is None else config.compile),
+        threads=threads,
+    )
+
+
+def _repays_compiling(config: RunConfig, device: torch.device) -> bool:
+    if config.has_own_code:
+        return False  # tracing would freeze any Python state or randomness in it
+    if device.type == "cuda":
+        # The compiler chooses GPU kernels by timing them, so two compilations can round apart.
+        return config.steps >= GPU_STEPS_TO_COMPILE and not config.gpu.deterministic
+    return config.steps * config.batch_size >= CPU_IMAGES_TO_COMPILE

@@ -1,0 +1,37 @@
+"""A network's trainable weights as one vector, so that an update is a few large operations."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+
+class Layout:
+    def __init__(self, model: nn.Module, channels_last: bool) -> None:
+        trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.shapes = {name: parameter.shape for name, parameter in trainable.items()}
+        self.channels_last = channels_last
+
+    def _permuted(self, shape: torch.Size) -> bool:
+        return self.channels_last and len(shape) == 4
+
+    def join(self, tensors: Iterable[Tensor]) -> Tensor:
+        stored = [t.permute(0, 2, 3, 1) if self._permuted(t.shape) else t for t in tensors]
+        return torch.cat([tensor.reshape(-1) for tensor in stored])
+
+    def pack(self, named: Mapping[str, Tensor]) -> Tensor:
+        return self.join(named[name].detach() for name in self.shapes)
+
+    def unpack(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of the vector, by name."""
+        parts = vector.split([shape.numel() for shape in self.shapes.values()])
+        return {
+            name: part.view(shape[0], *shape[2:], shape[1]).permute(0, 3, 1, 2)
+            if self._permuted(shape)
+            else part.view(shape)
+            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+        }
+
+    def kernels(self) -> Tensor:
+        """One for the weights that decay (convolution and dense kernels), zero for the others."""
+        return self.join(torch.full(shape, float(len(shape) > 1)) for shape in self.shapes.values())
