@@ -7,6 +7,12 @@ from wdro_bench.report.table import Column, Table, printable
 
 ROWS_PER_PAGE = 45
 
+MATHS = r"""
+    ±\pm −- ×\times ≤\leq ≥\geq ∞\infty ℓ\ell ‖\| ∇\nabla √\surd ₁_1 ₂_2 ²^2
+    α\alpha β\beta γ\gamma δ\delta ε\varepsilon ζ\zeta η\eta θ\theta κ\kappa λ\lambda μ\mu
+    ν\nu ξ\xi π\pi ρ\rho σ\sigma τ\tau φ\varphi χ\chi ψ\psi ω\omega
+    Γ\Gamma Δ\Delta Θ\Theta Λ\Lambda Σ\Sigma Φ\Phi Ω\Omega
+"""
 SYMBOLS = {
     **{c: rf"\{c}" for c in "#$%&_{}"},
     # Braces keep these from being read as the options of the preceding row's end.
@@ -23,23 +29,7 @@ SYMBOLS = {
     "–": "--",
     "ß": r"\ss{}",
     "ø": r"\o{}",
-    **{
-        symbol: f"${maths}$"
-        for symbol, maths in zip(
-            "±−×≤≥∞ℓ‖∇√₁₂²",
-            r"\pm - \times \leq \geq \infty \ell \| \nabla \surd _1 _2 ^2".split(),
-            strict=True,
-        )
-    },
-    **{
-        letter: f"$\\{name}$"
-        for letter, name in zip(
-            "αβγδεζηθκλμνξπρστφχψωΓΔΘΛΣΦΩ",
-            "alpha beta gamma delta varepsilon zeta eta theta kappa lambda mu nu xi pi rho sigma "
-            "tau varphi chi psi omega Gamma Delta Theta Lambda Sigma Phi Omega".split(),
-            strict=True,
-        )
-    },
+    **{pair[0]: f"${pair[1:]}$" for pair in MATHS.split()},
 }
 ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
@@ -52,7 +42,7 @@ def latex_text(text: str) -> str:
 def _symbol(character: str) -> str:
     if character in SYMBOLS or character.isascii():
         return SYMBOLS.get(character, character)
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
         return f"\\{ACCENTS[marks[0]]}{{{base}}}"
     return f"(U+{ord(character):04X})"  # pdflatex stops at a character that it has no font for

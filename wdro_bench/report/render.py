@@ -37,7 +37,10 @@ def to_terminal(table: Table) -> str:
             blocks.append(labels)
         blocks[-1] = blocks[-1] + more
     parts = [_block([table.columns[i] for i in b], [strips[i] for i in b]) for b in blocks]
-    caption = textwrap.wrap(printable(table.caption), min(width, 100), break_on_hyphens=False)
+    legend = "* stands for bold. " if any(cell.bold for row in rows for cell in row) else ""
+    caption = textwrap.wrap(
+        legend + printable(table.caption), min(width, 100), break_on_hyphens=False
+    )
     return "\n".join([printable(table.title), "\n\n".join(parts), *caption])
 
 

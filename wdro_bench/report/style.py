@@ -14,6 +14,7 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from wdro_bench.files import replace_file
 from wdro_bench.report.table import printable
@@ -25,7 +26,7 @@ PALETTE = ("#E69F00", "#0072B2", "#CC79A7", "#009E73", "#D55E00", "#56B4E9", "#0
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 
 RC_PARAMS: dict[Any, Any] = {
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

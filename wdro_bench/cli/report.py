@@ -1,0 +1,80 @@
+"""Write the tables, tests and figures of the runs under a folder, and one HTML page with them all.
+
+Runs are averaged only if they differ in nothing but the seed. Any other setting that varies
+becomes a labelled row or column. docs/report.md describes the files.
+
+examples:
+  wdro-bench report                                   everything under runs/, into runs/report/
+  wdro-bench report runs --out results/paper --check  fail if the paper did not reproduce
+  wdro-bench report --no-figures                      only the tables, in a second or two
+  wdro-bench report dataset=cifar10 method=erm,wdro   only these runs
+  wdro-bench report 'seed!=1' noise=0.02              without seed 1, and Table 2 at 2% noise
+  wdro-bench report --columns steps --paired --holm   test run lengths against each other
+"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from wdro_bench.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "selection",
+        nargs="*",
+        metavar="RUNS | key=value",
+        help="a run's folder or any folder above some (default: runs), and filters on settings, "
+        "noise, shift, level or noise_seed: key=a,b keeps and key!=a,b drops",
+    )
+    add("--where", action="append", default=[], metavar="key=value", help="a filter, as above")
+    add("--out", type=Path, metavar="DIR", help="where to write (default: RUNS/report)")
+    add(
+        "--columns",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="compare this setting's values within a row, as methods are",
+    )
+    add("--paired", action="store_true", help="pair the pairwise comparisons by seed")
+    add("--holm", action="store_true", help="add Holm's correction to the pairwise comparisons")
+    add("--no-figures", action="store_true", help="skip the figures, which take most of the time")
+    add(
+        "--check",
+        action="store_true",
+        help="exit with status 1 if a cell differs from the paper or one of its claims fails",
+    )
+
+
+def _is_filter(word: str) -> bool:
+    return bool(re.match(r"[\w.]+!?=", word)) and not Path(word).is_dir()
+
+
+def run(args: argparse.Namespace) -> int:
+    from wdro_bench.report.build import Options, build_report
+    from wdro_bench.report.document import PAGE
+    from wdro_bench.report.filters import Filter
+    from wdro_bench.report.output import write_files
+
+    folders = [word for word in args.selection if not _is_filter(word)]
+    if len(folders) > 1:
+        raise UserError(f"'{folders[1]}' is not a key=value filter, and only one folder is read.")
+    root = Path(folders[0] if folders else "runs").expanduser()
+    out = (args.out or root / "report").expanduser()
+    options = Options(
+        filters=[Filter.parse(word) for word in [*filter(_is_filter, args.selection), *args.where]],
+        columns=[key for keys in args.columns for key in keys.split(",")],
+        paired=args.paired,
+        holm=args.holm,
+        figures=not args.no_figures,
+    )
+    report = build_report(root, options)
+    write_files(out, report.files)
+    print(report.terminal, end="\n\n")
+    failures = report.failures if args.check else []
+    for failure in failures:
+        print(f"wdro-bench: {failure}", file=sys.stderr)
+    print(f"Report: {out / PAGE}")
+    return 1 if failures else 0

@@ -1,0 +1,124 @@
+"""From a folder of runs to the report's files, its terminal text and its failed checks."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wdro_bench.report.accuracy_tables import shift_table, table2, table3
+from wdro_bench.report.claims import VERDICTS, Claim, claims_table, judge_claims
+from wdro_bench.report.comparisons import comparisons_table
+from wdro_bench.report.contests import Scores
+from wdro_bench.report.document import Document, Section
+from wdro_bench.report.filters import Filter, select
+from wdro_bench.report.inventory import cost_table, missing_table, runs_table, settings_table
+from wdro_bench.report.render import records_to_csv, to_terminal
+from wdro_bench.report.reproduction import Match, find_matches, matches_table, tally
+from wdro_bench.report.results import StoredRun, read_runs, result_rows
+from wdro_bench.report.study import arrange, protocol_note
+from wdro_bench.report.table import Table, printable
+from wdro_bench.report.wording import count
+from wdro_bench.runs.records import SALT_PEPPER
+
+MISSING_ROWS_PRINTED = 12
+
+
+@dataclass(frozen=True)
+class Options:
+    filters: Sequence[Filter] = ()
+    columns: Sequence[str] = ()
+    paired: bool = False
+    holm: bool = False
+    figures: bool = True
+
+
+@dataclass(frozen=True)
+class Report:
+    files: dict[str, str | bytes]
+    terminal: str
+    failures: list[str]
+    """The cells that differ from the paper, and its claims that fail."""
+
+
+def build_report(root: Path, options: Options) -> Report:
+    runs = select(read_runs(root), options.filters)
+    scores = Scores(arrange(runs, options.columns))
+    # The paper is about its own four methods, whatever the user's tables compare.
+    by_method = Scores(arrange(runs)) if options.columns else scores
+    study, measured = scores.study, bool(scores.table2)
+    matches, claims = find_matches(by_method), judge_claims(by_method) if measured else []
+
+    main = [table2(scores)] if measured else []
+    main += [table3(scores)] if scores.table3 else []
+    shifts = {shift: shift_table(scores, shift) for shift in scores.shifts}
+    verdicts = [claims_table(by_method, claims)] if measured else []
+    missing = missing_table(study)
+    beside = [matches_table(by_method, matches)] if matches else []
+    costs = [cost_table(scores)] if measured else []
+    comparisons = comparisons_table(scores, by_seed=options.paired, corrected=options.holm)
+    figures, causes = _figures(scores) if options.figures else (Section("Figures"), [])
+    sections = [
+        Section("Results", main),
+        Section("Beside the paper", verdicts + beside),
+        figures,
+        Section("Shifts and cost", [*shifts.values(), *costs]),
+        Section("Statistics", [comparisons]),
+        Section("Settings", [settings_table(study)]),
+        Section("Provenance", [missing, runs_table(study)], for_print=False),
+    ]
+    summary = _summary(runs, options.filters, matches, claims, missing)
+    files = Document(summary, _filled(sections)).files()
+    if rows := result_rows(study.runs):
+        files["results.csv"] = records_to_csv(rows)
+
+    printed = [
+        *main,
+        *(table for shift, table in shifts.items() if shift != SALT_PEPPER),
+        *verdicts,
+    ]
+    printed += [_shortened(missing)] if missing.rows else []
+    closing = "\n".join(map(printable, [*summary, *figures.notes, *causes]))
+    failures = [f"differs from the paper: {m.title}" for m in matches if m.verdict == "differs"]
+    failures += [f"claim fails ({c.scope}): {c.statement}" for c in claims if c.answer is False]
+    return Report(files, "\n\n".join([*map(to_terminal, printed), closing]), failures)
+
+
+def _figures(scores: Scores) -> tuple[Section, list[str]]:
+    from wdro_bench.report.figures import draw_figures  # matplotlib is slow to import
+
+    figures = draw_figures(scores)
+    return Section("Figures", pictures=figures.pictures, notes=figures.omissions), figures.causes
+
+
+def _filled(sections: list[Section]) -> list[Section]:
+    kept = [replace(s, tables=[table for table in s.tables if table.rows]) for s in sections]
+    return [section for section in kept if section.tables or section.pictures or section.notes]
+
+
+def _shortened(missing: Table) -> Table:
+    more = len(missing.rows) - MISSING_ROWS_PRINTED
+    caption = f"And {count(more, 'more line')}: see {missing.name}.csv." if more > 0 else ""
+    return replace(missing, rows=missing.rows[:MISSING_ROWS_PRINTED], caption=caption)
+
+
+def _summary(
+    runs: list[StoredRun],
+    filters: Sequence[Filter],
+    matches: list[Match],
+    claims: list[Claim],
+    missing: Table,
+) -> list[str]:
+    finished = sum(run.finished for run in runs)
+    line = count(finished, "finished run")
+    line += f", {len(runs) - finished:,} unfinished or failed" if finished < len(runs) else ""
+    line += f", chosen by {' '.join(map(str, filters))}." if filters else "."
+    lines = [line + (f" Gaps are listed in {missing.name}.csv." if missing.rows else "")]
+    if copied := sum(bool(run.copies) for run in runs):
+        lines.append(f"Found in more than one folder and counted once: {count(copied, 'run')}.")
+    lines.append(protocol_note(runs))
+    lines.append(tally(matches) if matches else "No cell can be set beside the published ones.")
+    if claims:
+        answers = Counter(claim.answer for claim in claims)
+        tallies = (f"{verdict.capitalize()}: {answers[a]}." for a, verdict in VERDICTS.items())
+        lines.append(f"The paper's claims. {' '.join(tallies)}")
+    return lines

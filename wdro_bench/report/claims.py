@@ -1,0 +1,199 @@
+"""The paper's four claims, judged on our runs at whatever scale they have.
+
+A claim is made of comparisons. Each is True or False when a t-test at 5% says which way it
+points, and None when the test cannot tell or runs are lacking.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from wdro_bench.report import paper
+from wdro_bench.report.contests import Contest, Scores, is_clean
+from wdro_bench.report.stats import Difference, paired, summarise, welch
+from wdro_bench.report.study import Method, Setup, base_name, group, protocol_note
+from wdro_bench.report.table import Cell, Column, Table
+from wdro_bench.report.traces import Gradients, gradient_setup, read_gradients
+from wdro_bench.report.wording import condition_title, count, listing
+
+Answer = bool | None
+Checks = list[tuple[str, Answer]]
+"""Each part of a claim by name, and its answer."""
+
+VERDICTS = {True: "holds", False: "fails", None: "too little data"}
+PENALISED, UNPENALISED = paper.UNPENALISED_TWIN.keys(), paper.UNPENALISED_TWIN.values()
+QUARTILES = {"lower quartile": 25, "median": 50, "upper quartile": 75}
+
+
+@dataclass(frozen=True)
+class Claim:
+    statement: str
+    scope: str
+    answer: Answer
+    evidence: str
+
+    @property
+    def verdict(self) -> str:
+        return VERDICTS[self.answer]
+
+
+def every(answers: Iterable[Answer]) -> Answer:
+    found = set(answers)
+    return False if False in found else (True if found == {True} else None)
+
+
+def some(answers: Iterable[Answer]) -> Answer:
+    found = set(answers)
+    return True if True in found else (False if found == {False} else None)
+
+
+def _positive(difference: Difference | None) -> Answer:
+    return difference.estimate > 0 if difference and difference.significant else None
+
+
+def _players(setup: Setup) -> dict[str, Method]:
+    """The paper's methods by name: as published, or else the only variant that was run."""
+    players = {}
+    for name, variants in group(setup.runs, lambda m: base_name(m.settings["method"])).items():
+        fitting = [m for m in variants if ("method.penalty" in m.settings) == (name in PENALISED)]
+        chosen = [m for m in fitting if paper.is_paper_method(m.settings)] or fitting
+        if name in paper.METHODS and len(chosen) == 1:
+            players[name] = chosen[0]
+    return players
+
+
+def _exceeds(contest: Contest, higher: str, lower: str) -> Answer:
+    samples = {name: contest.samples.get(m) for name, m in _players(contest.setup).items()}
+    a, b = samples.get(higher), samples.get(lower)
+    return _positive(welch(a.summary, b.summary)) if a and b else None
+
+
+def _place(contest: Contest) -> str:
+    return f"{contest.setup.title()}, {condition_title(contest.condition)}"
+
+
+def _wins_under_noise(contests: Iterable[Contest]) -> Checks:
+    return [
+        (_place(c), some(every(_exceeds(c, p, u) for u in UNPENALISED) for p in PENALISED))
+        for c in contests
+    ]
+
+
+def _smaller_drops(contests: Iterable[Contest]) -> Checks:
+    titles = paper.METHOD_TITLES
+    return [
+        (f"{titles[p]} against {titles[u]} ({_place(c)})", _exceeds(c, u, p))
+        for c, p, u in product(contests, PENALISED, UNPENALISED)
+    ]
+
+
+def _lower_quartiles(gradients: dict[str, dict[int, Gradients]]) -> Checks:
+    checks: Checks = []
+    for (penalised, twin), (name, q) in product(paper.UNPENALISED_TWIN.items(), QUARTILES.items()):
+        a, b = (
+            [float(np.percentile(g.final_norms, q)) for g in gradients.get(method, {}).values()]
+            for method in (twin, penalised)
+        )
+        answer = _positive(welch(summarise(a), summarise(b))) if a and b else None
+        checks.append((f"the {name} of {paper.METHOD_TITLES[penalised]}", answer))
+    return checks
+
+
+def _c1_below_c2(gradients: dict[str, dict[int, Gradients]]) -> Checks:
+    checks: Checks = []
+    for name, by_seed in gradients.items():
+        split = {seed: g for seed, g in by_seed.items() if 0 < g.robust.mean() < 1}
+        c1 = {seed: float(np.median(g.final_norms[g.robust])) for seed, g in split.items()}
+        c2 = {seed: float(np.median(g.final_norms[~g.robust])) for seed, g in split.items()}
+        checks.append((paper.METHOD_TITLES[name], _positive(paired(c2, c1))))
+    return checks
+
+
+def _claim(statement: str, scope: str, checks: Checks, unit: str, context: str) -> Claim:
+    answers = Counter(answer for _, answer in checks)
+    evidence = f"Holds in {answers[True]} of {count(len(checks), unit)}." if checks else ""
+    if answers[False]:
+        evidence += f" Reversed: {listing(f'[{name}]' for name, a in checks if a is False)}."
+    if answers[None]:
+        evidence += f" Undecided in {answers[None]}."
+    return Claim(statement, scope, every(answers), f"{evidence} {context}".strip())
+
+
+def _lacking(setups: Sequence[Setup]) -> str:
+    """Name the methods that keep a claim open, and any variants that stood in."""
+    players = [_players(setup) for setup in setups]
+    absent = [t for name, t in paper.METHOD_TITLES.items() if any(name not in p for p in players)]
+    variants = [
+        m.title for p in players for m in p.values() if not paper.is_paper_method(m.settings)
+    ]
+    sentences = [f"Lacks {listing(absent)}."] if absent else []
+    return " ".join(sentences + ([f"Judged on {listing(variants)}."] if variants else []))
+
+
+def _judge(scores: Scores, setups: Sequence[Setup], scope: str) -> list[Claim]:
+    within = set(setups)
+    noisy = [c for c in scores.table2 if c.setup in within and not is_clean(c)]
+    drops = [c for c in scores.table3 if c.setup in within]
+    on_rows, on_drops = (
+        _lacking([c.setup for c in contests]) if contests else "Nothing is measured under noise."
+        for contests in (noisy, drops)
+    )
+    gradients, on_gradients = {}, "No run has gradient norms."
+    if setup := gradient_setup(setups):
+        by_method = read_gradients(setup)
+        gradients = {name: by_method[m] for name, m in _players(setup).items() if m in by_method}
+        on_gradients = f"At the end of training on {setup.title()}. {_lacking([setup])}"
+    return [
+        _claim(
+            "Under noise, a penalised method beats both unpenalised ones in every row of Table 2.",
+            *(scope, _wins_under_noise(noisy), "row", on_rows),
+        ),
+        _claim(
+            "Penalised methods drop less than unpenalised ones at every level of Table 3.",
+            *(scope, _smaller_drops(drops), "comparison", on_drops),
+        ),
+        _claim(
+            "The penalty lowers all three quartiles of the gradient norm.",
+            *(scope, _lower_quartiles(gradients) if setup else [], "comparison", on_gradients),
+        ),
+        _claim(
+            "The median gradient norm is lower in C1 than in C2.",
+            *(scope, _c1_below_c2(gradients), "method", on_gradients),
+        ),
+    ]
+
+
+def judge_claims(scores: Scores) -> list[Claim]:
+    """Runs under the paper's protocol are judged apart from the rest."""
+    by_protocol = group(scores.study.setups, lambda setup: setup.follows_paper)
+    return [
+        claim
+        for follows, scope in ((True, "paper's protocol"), (False, "other settings"))
+        if follows in by_protocol
+        for claim in _judge(scores, by_protocol[follows], scope)
+    ]
+
+
+def claims_table(scores: Scores, claims: Sequence[Claim]) -> Table:
+    scoped = len({claim.scope for claim in claims}) > 1
+    columns = [Column("Claim", "prose"), Column("Verdict", "label"), Column("Evidence", "prose")]
+    return Table(
+        "claims",
+        "The paper's claims",
+        [Column("Runs", "label")] * scoped + columns,
+        [
+            [*[c.scope] * scoped, c.statement, Cell(c.verdict, c.answer is False), c.evidence]
+            for c in claims
+        ],
+        "A claim holds when every comparison in it is significant at 5% over seeds, and fails "
+        "when one is significantly reversed. Penalised: WDRO and WDRO+MIX. C1: the test images "
+        "classified correctly both clean and under 1% noise; C2: all others. "
+        + protocol_note(run for run in scores.study.runs if run.finished),
+        [
+            {"runs": c.scope, "claim": c.statement, "verdict": c.verdict, "evidence": c.evidence}
+            for c in claims
+        ],
+    )

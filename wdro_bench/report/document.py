@@ -1,0 +1,95 @@
+"""A whole report, and its files: one HTML page, one Markdown page, one LaTeX document."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from wdro_bench import __version__
+from wdro_bench.report.latex import latex_caption, latex_text, to_latex
+from wdro_bench.report.render import html_templates, markdown_text, to_csv, to_markdown
+from wdro_bench.report.table import Table
+
+TITLE = "wdro-bench report"
+PAGE = "report.html"
+FOLDED_ABOVE = 40
+"""Rows. The page shows a longer table on a click."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    title: str
+    caption: str
+    files: dict[str, bytes]
+    """By suffix."""
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.files["png"]).decode()
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: Sequence[Table] = ()
+    pictures: Sequence[Picture] = ()
+    notes: Sequence[str] = ()
+    for_print: bool = True
+    """Whether it belongs in a paper. If not, its tables are only in the page and as CSV."""
+
+
+@dataclass(frozen=True)
+class Document:
+    summary: Sequence[str]
+    sections: Sequence[Section]
+
+    def files(self) -> dict[str, str | bytes]:
+        files: dict[str, str | bytes] = {}
+        for section in self.sections:
+            for table in section.tables:
+                files[f"{table.name}.csv"] = to_csv(table)
+                if section.for_print:
+                    files[f"{table.name}.md"] = to_markdown(table)
+                    files[f"{table.name}.tex"] = to_latex(table)
+            for picture in section.pictures:
+                files |= {f"{picture.name}.{kind}": data for kind, data in picture.files.items()}
+        printed = [section for section in self.sections if section.for_print]
+        return files | {
+            "report.md": "\n\n".join(self._markdown(printed, files)) + "\n",
+            "report.tex": "\n".join(self._latex(printed)) + "\n",
+            PAGE: html_templates()
+            .get_template("page.html.j2")
+            .render(document=self, title=TITLE, version=__version__, folded_above=FOLDED_ABOVE),
+        }
+
+    def _markdown(self, sections: list[Section], files: dict[str, str | bytes]) -> Iterator[str]:
+        yield f"# {TITLE}"
+        yield "\n".join(f"- {markdown_text(line)}" for line in self.summary)
+        for section in sections:
+            yield f"## {section.title}"
+            yield from map(markdown_text, section.notes)
+            yield from (str(files[f"{table.name}.md"]).rstrip() for table in section.tables)
+            for picture in section.pictures:
+                title = markdown_text(picture.title)
+                yield f"### {title}\n\n![{title}]({picture.name}.png)"
+                yield markdown_text(picture.caption)
+
+    def _latex(self, sections: list[Section]) -> Iterator[str]:
+        yield r"\documentclass{article}"
+        yield r"\usepackage[margin=2cm]{geometry}"
+        yield r"\usepackage{booktabs,graphicx,longtable}"
+        yield r"\setlength{\parindent}{0pt}\setlength{\parskip}{3pt}"
+        yield r"\setcounter{table}{1}  % the paper's results start at Table 2"
+        yield r"\begin{document}"
+        yield rf"\section*{{{TITLE}}}"
+        yield from (rf"{latex_text(line)}\par" for line in self.summary)
+        for section in sections:
+            yield from (rf"{latex_text(note)}\par" for note in section.notes)
+            yield from (rf"\input{{{table.name}}}" for table in section.tables)
+            for picture in section.pictures:
+                yield r"\begin{figure}[htp]\centering"
+                yield rf"\includegraphics{{{picture.name}.pdf}}"
+                yield latex_caption(picture.title, picture.caption)
+                yield r"\end{figure}"
+            yield r"\clearpage"
+        yield r"\end{document}"

@@ -1,0 +1,59 @@
+"""What the report's figures share: a look for each method, panels and a legend."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from wdro_bench.report import paper
+from wdro_bench.report.study import Method, Study
+from wdro_bench.report.style import COLUMN_WIDTH, PAGE_WIDTH, line_style, plain
+
+CHARACTERS_PER_INCH = 15
+
+
+def method_styles(study: Study) -> dict[Method, dict[str, Any]]:
+    """The paper's four methods keep their look in every report; the others follow them."""
+    known = list(paper.METHODS)
+    others = [method for method in study.methods if method.key not in known]
+    taken = {known.index(method.key) for method in study.methods if method.key in known}
+    free = (index for index in range(len(study.methods)) if index not in taken)
+    indices = {m: next(free) if m in others else known.index(m.key) for m in study.methods}
+    return {method: line_style(index) for method, index in indices.items()}
+
+
+def panels(titles: Sequence[str], across: int, height: float) -> tuple[Figure, list[Axes]]:
+    """One panel across fills a column of a paper, and more fill the page's width."""
+    across = min(across, len(titles))
+    width, down = COLUMN_WIDTH if across == 1 else PAGE_WIDTH, math.ceil(len(titles) / across)
+    figure = Figure(figsize=(width, 0.4 + down * height))
+    axes = [figure.add_subplot(down, across, i + 1) for i in range(len(titles))]
+    for panel, title in zip(axes, titles, strict=True):
+        panel.set_title(_wrapped(title, width / across))
+    return figure, axes
+
+
+def _wrapped(text: str, inches: float) -> str:
+    return "\n".join(map(plain, textwrap.wrap(text, int(inches * CHARACTERS_PER_INCH))))
+
+
+def add_legend(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
+    """Above the panels, which keep their size however many entries there are."""
+    width, height = figure.get_size_inches()
+    longest = max(len(title) for title, _ in entries) + 6
+    across = min(len(entries), max(1, int(width * CHARACTERS_PER_INCH / longest)))
+    labels = [_wrapped(title, width - 0.6) for title, _ in entries]
+    lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
+    figure.set_size_inches(width, height + 0.17 * lines)
+    figure.legend(
+        [handle for _, handle in entries],
+        labels,
+        loc="outside upper center",
+        ncols=across,
+        columnspacing=1.2,
+        handlelength=1.8,
+    )

@@ -1,0 +1,74 @@
+"""Choosing runs and test conditions with `key=a,b` and `key!=a,b`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from wdro_bench.errors import UserError, suggest
+from wdro_bench.report.paper import METHOD_TITLES
+from wdro_bench.report.results import CLEAN, StoredRun, condition_fields
+from wdro_bench.report.table import Value
+from wdro_bench.report.wording import show
+
+CONDITION_KEYS = tuple(condition_fields(CLEAN))
+
+
+@dataclass(frozen=True)
+class Filter:
+    key: str
+    negated: bool
+    choices: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, word: str) -> "Filter":
+        if not (match := re.fullmatch(r"([^=!]+)(!?)=(.+)", word, re.DOTALL)):
+            raise UserError(f"'{word}' is not a filter. Write key=value, key=a,b or key!=value.")
+        key, negation, text = match.groups()
+        # A label such as wdro(gamma=0.1,smoothing=0) has commas of its own.
+        listed = re.split(r",(?![^()]*\))", text.removeprefix("[").removesuffix("]"))
+        return cls(key, bool(negation), (text, *(choice.strip() for choice in listed)))
+
+    def __str__(self) -> str:
+        return f"{self.key}{'!=' if self.negated else '='}{self.choices[0]}"
+
+    def accepts(self, value: Value) -> bool:
+        return any(_spells(choice, value) for choice in self.choices) != self.negated
+
+
+def _spells(text: str, value: Value) -> bool:
+    if isinstance(value, str):
+        return text == value or text.upper() == METHOD_TITLES.get(value)
+    if value is None or isinstance(value, bool):
+        return text.lower() == show(value)
+    try:
+        return float(text) == value
+    except ValueError:
+        return False
+
+
+def select(runs: Sequence[StoredRun], filters: Sequence[Filter]) -> list[StoredRun]:
+    keys = {*CONDITION_KEYS, *(key for run in runs for key in run.record.settings)}
+    chosen = list(runs)
+    for rule in filters:
+        if rule.key not in keys:
+            raise UserError(f"no run has a setting '{rule.key}'. {suggest(rule.key, keys)}")
+        if rule.key in CONDITION_KEYS:
+            values = {condition_fields(c)[rule.key] for run in chosen for c in run.measurements}
+            chosen = [_keep_conditions(run, rule) for run in chosen]
+        else:
+            values = {run.record.settings.get(rule.key) for run in chosen}
+            chosen = [run for run in chosen if rule.accepts(run.record.settings.get(rule.key))]
+        if not any(map(rule.accepts, values)):
+            found = ", ".join(sorted(map(show, values))) or "no value"
+            raise UserError(f"no run matches {rule}: the runs have {found}.")
+    return chosen
+
+
+def _keep_conditions(run: StoredRun, rule: Filter) -> StoredRun:
+    """The clean measurement always stays: every drop is taken from it."""
+    kept = {
+        condition: measurement
+        for condition, measurement in run.measurements.items()
+        if condition == CLEAN or rule.accepts(condition_fields(condition)[rule.key])
+    }
+    return replace(run, measurements=kept)

@@ -1,0 +1,91 @@
+"""What Kwon et al. (2020) ran, and what they published."""
+
+import csv
+import math
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from wdro_bench.report.stats import Summary
+from wdro_bench.runs.records import Run, Setting
+
+DATASET_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
+METHOD_TITLES = {"erm": "ERM", "wdro": "WDRO", "mixup": "MIXUP", "wdro_mix": "WDRO+MIX"}
+UNPENALISED_TWIN = {"wdro": "erm", "wdro_mix": "mixup"}
+TRAIN_SIZES = (2500, 5000, 25000, 50000)
+SEEDS = 5
+TABLE2_NOISE = 0.01
+GRADIENT_STUDY = {"dataset": "cifar10", "train_size": 5000}
+ROUNDING = 0.05
+"""The published means have one decimal."""
+
+DECAYS = ("average_decay", "norm_decay")
+TRAINING: dict[str, Setting] = {
+    "model": "wrn28_2",
+    "steps": 102_400,
+    "batch_size": 64,
+    "lr": 0.002,
+    **dict.fromkeys(DECAYS, 0.999),
+}
+_PLAIN: dict[str, Setting] = {"method.weight_decay": 0.02, "method.smoothing": 0.001}
+_MIXED: dict[str, Setting] = {
+    "method.weight_decay": 0.002,
+    "method.smoothing": 0,
+    "method.perturbation": "mixup",
+    "method.mixup_alpha": 0.5,
+}
+_PENALTY: dict[str, Setting] = {"method.penalty": "squared", "method.gamma": 0.004}
+METHODS = {"erm": _PLAIN, "wdro": _PLAIN | _PENALTY, "mixup": _MIXED, "wdro_mix": _MIXED | _PENALTY}
+FREE_KEYS = ("seed", "fingerprint", "engine", "precision")
+
+
+def is_method_key(key: str) -> bool:
+    return key.partition(".")[0] == "method"
+
+
+def is_paper_method(settings: Mapping[str, Setting]) -> bool:
+    values = {key: value for key, value in settings.items() if key.startswith("method.")}
+    return values == METHODS.get(str(settings["method"]))
+
+
+def departures(run: Run) -> dict[str, Setting | None]:
+    """The settings in which a run leaves the paper's protocol. Empty if it follows it."""
+    settings = run.settings
+    found: dict[str, Setting | None] = {}
+    if settings["dataset"] not in DATASET_TITLES:
+        found["dataset"] = settings["dataset"]
+    elif not run.data.official:
+        found["data"] = "other than the official release"
+    if settings["train_size"] not in TRAIN_SIZES:
+        found["train_size"] = settings["train_size"]
+    for key in dict.fromkeys([*TRAINING, *settings]):
+        if key in (*FREE_KEYS, "dataset", "train_size") or is_method_key(key):
+            continue
+        # The decays of a shorter run follow from its steps, which are named already.
+        if settings.get(key) != TRAINING.get(key) and not (key in DECAYS and "steps" in found):
+            found[key] = settings.get(key)
+    if not is_paper_method(settings):
+        found["method"] = settings["method"]
+    return found
+
+
+class PublishedCell(NamedTuple):
+    table: int
+    printed: str
+    summary: Summary
+
+
+@cache
+def published_cells() -> dict[tuple[str, int, str, float, str], PublishedCell]:
+    """Tables 2 and 3 as published, by data set, training size, method, noise and metric."""
+    cells = {}
+    for row in csv.DictReader(files(__package__).joinpath("published.csv").read_text().split()):
+        noise, sd = float(row["noise"]), float(row["std"])
+        # Only Table 2's noisy columns are known to print the sample sd; the others divide by n.
+        if noise == 0 or row["metric"] == "drop":
+            sd *= math.sqrt(SEEDS / (SEEDS - 1))
+        key = row["dataset"], int(row["train_size"]), row["method"], noise, row["metric"]
+        summary = Summary(float(row["mean"]), sd, SEEDS)
+        cells[key] = PublishedCell(int(row["table"]), f"{row['mean']} ± {row['std']}", summary)
+    return cells

@@ -1,0 +1,191 @@
+"""The paper's Figures 1, 2 and 3."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter1d
+
+from wdro_bench import data
+from wdro_bench.data.noise import salt_and_pepper
+from wdro_bench.report import paper
+from wdro_bench.report.document import Picture
+from wdro_bench.report.drawing import panels
+from wdro_bench.report.results import StoredRun
+from wdro_bench.report.study import Method, Setup, group, protocol_note
+from wdro_bench.report.style import COLUMN_WIDTH, figure_files, plain
+from wdro_bench.report.traces import Gradients, read_gradients
+from wdro_bench.report.wording import level_title, span
+from wdro_bench.runs.records import SALT_PEPPER
+
+Styles = dict[Method, dict[str, Any]]
+EXAMPLES = 3
+METHODS_PER_PANEL = 4
+BINS = 240
+SMALLEST_NORM = 1e-12
+NORM_LABEL = "Gradient norm (ℓ∞)"
+
+
+def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
+    """A `UserError` if the run's images are not at hand."""
+    config = run.record.config
+    folder, path = config.get("data_dir"), config["dataset"].get("path")
+    source = data.Source(
+        run.record.data.name,
+        data_dir=Path(folder) if folder else None,
+        path=Path(path) if path else None,
+        mirror=config["dataset"].get("mirror", False),
+    )
+    images = data.load(source, download=False).test_images[:EXAMPLES]
+    columns = [0, *levels]
+    height = 0.25 + COLUMN_WIDTH * len(images) / len(columns) * images.shape[1] / images.shape[2]
+    figure = Figure(figsize=(COLUMN_WIDTH, height))
+    grid = figure.subplots(len(images), len(columns), squeeze=False)
+    for axes, level in zip(grid.T, columns, strict=True):
+        title = level_title(SALT_PEPPER, level)
+        axes[0].set_title(title if len(columns) <= 4 else title.removesuffix(" noise"))
+        for panel, image in zip(axes, salt_and_pepper(images, level, run.seed), strict=True):
+            panel.imshow(image, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
+            panel.set_axis_off()
+    name = paper.DATASET_TITLES.get(source.name, source.name)
+    return Picture(
+        "figure1",
+        "Figure 1. Salt-and-pepper noise",
+        f"The first test images of {name}. At level p, each colour value becomes black or white "
+        "with probability p/2 each.",
+        figure_files(figure),
+    )
+
+
+def gradient_figures(setup: Setup, styles: Styles) -> list[Picture]:
+    gradients = {m: list(by_seed.values()) for m, by_seed in read_gradients(setup).items()}
+    # A method shares its panel with those that perturb alike: its unpenalised twin, for one.
+    alike = group(gradients, lambda method: method.settings.get("method.perturbation"))
+    sets = [
+        methods[start : start + METHODS_PER_PANEL]
+        for methods in alike.values()
+        for start in range(0, len(methods), METHODS_PER_PANEL)
+    ]
+    runs = [run for method in gradients for run in setup.runs[method] if run.finished]
+    context = (
+        f"{setup.title()}; the evaluated model; seeds pooled "
+        f"({span(map(len, gradients.values()))} per method). {protocol_note(runs)}"
+    )
+    first = next(iter(gradients.values()))[0]
+    return [
+        Picture(
+            "figure2",
+            "Figure 2. Input gradients during training",
+            f"The ℓ∞ norm of the loss's gradient in the input, over {first.norms.shape[1]:,} test "
+            "images. Boxes: the quartiles. Whiskers: the 5th and 95th percentiles. " + context,
+            figure_files(_boxes(sets, gradients, styles)),
+        ),
+        Picture(
+            "figure3",
+            "Figure 3. Input gradients at the end of training",
+            f"Smoothed histograms of the same norm over {len(first.robust):,} test images, each "
+            "with unit area. C1: classified correctly both clean and under 1% noise. C2: all "
+            "others. " + context,
+            figure_files(_histograms(sets, gradients, styles)),
+        ),
+    ]
+
+
+def _log_norms(norms: NDArray) -> NDArray:
+    """Norms span many decades, and a saturated softmax makes some exactly zero."""
+    return np.log10(np.maximum(norms, SMALLEST_NORM))
+
+
+def _decades(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator(6, integer=True))
+    axis.set_major_formatter(FuncFormatter(lambda exponent, _: f"$10^{{{exponent:zg}}}$"))
+
+
+def _legend(panel: Axes, entries: Sequence[tuple[str, Artist]]) -> None:
+    titles, handles = zip(*entries, strict=True)
+    panel.legend(
+        handles,
+        [plain(title) for title in titles],
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=2 if max(map(len, titles)) <= 18 else 1,
+        borderaxespad=0,
+        fontsize=7,
+    )
+
+
+def _boxes(
+    sets: list[list[Method]], gradients: dict[Method, list[Gradients]], styles: Styles
+) -> Figure:
+    figure, axes = panels([""] * len(sets), across=2, height=1.9)
+    steps = sorted({int(step) for runs in gradients.values() for g in runs for step in g.steps})
+    for panel, methods in zip(axes, sets, strict=True):
+        panel.sharey(axes[0])
+        width, entries = 0.8 / len(methods), []
+        for slot, method in enumerate(methods):
+            rows = (row for g in gradients[method] for row in zip(g.steps, g.norms, strict=True))
+            by_step = group(rows, lambda row: int(row[0]))
+            pooled = [np.concatenate([norms for _, norms in found]) for found in by_step.values()]
+            low, q1, median, q3, high = _log_norms(
+                np.array([np.percentile(norms, [5, 25, 50, 75, 95]) for norms in pooled]).T
+            )
+            x = np.searchsorted(steps, list(by_step)) + (slot + 0.5) * width - 0.4
+            # Hatching tells the methods apart in grey print.
+            look = {"facecolor": styles[method]["color"], "edgecolor": "black", "linewidth": 0.4}
+            look["hatch"] = "////" if slot % 2 else ""
+            panel.vlines(x, low, high, color="black", linewidth=0.5, zorder=1)
+            panel.bar(x, q3 - q1, 0.85 * width, q1, **look)
+            panel.hlines(median, x - 0.42 * width, x + 0.42 * width, color="black", linewidth=1.2)
+            entries.append((method.title, Patch(**look)))
+        shown = range(len(steps) - 1, -1, -max(1, len(steps) // 5))
+        panel.set_xticks(shown, [f"{steps[i]:,}" for i in shown])
+        panel.set(xlabel="Training step", ylabel=NORM_LABEL)
+        panel.use_sticky_edges = False
+        panel.grid(False, axis="x")
+        _decades(panel.yaxis)
+        _legend(panel, entries)
+    return figure
+
+
+def _histograms(
+    sets: list[list[Method]], gradients: dict[Method, list[Gradients]], styles: Styles
+) -> Figure:
+    figure, axes = panels([""] * len(sets), across=2, height=1.9)
+    logs = {
+        m: _log_norms(np.concatenate([g.final_norms for g in gs])) for m, gs in gradients.items()
+    }
+    every = np.concatenate(list(logs.values()))
+    edges = np.linspace(every.min() - 0.5, every.max() + 0.5, BINS + 1)
+    for panel, methods in zip(axes, sets, strict=True):
+        panel.sharey(axes[0])
+        entries: list[tuple[str, Line2D]] = []
+        for method in methods:
+            robust = np.concatenate([g.robust for g in gradients[method]])
+            for name, members, dashes in ("C1", robust, "-"), ("C2", ~robust, "--"):
+                if members.any():
+                    density = _smoothed(logs[method][members], edges)
+                    colour = styles[method]["color"]
+                    (line,) = panel.plot(
+                        (edges[1:] + edges[:-1]) / 2, density, dashes, color=colour
+                    )
+                    entries.append((f"{method.title}, {name}", line))
+        panel.set(xlabel=NORM_LABEL, ylabel="Density per decade", xlim=edges[[0, -1]])
+        _decades(panel.xaxis)
+        _legend(panel, entries)
+    axes[0].set_ylim(bottom=0)
+    return figure
+
+
+def _smoothed(values: NDArray, edges: NDArray) -> NDArray:
+    """A Gaussian kernel estimate with Scott's bandwidth, on bins so that its cost is linear."""
+    density, _ = np.histogram(values, edges, density=True)
+    bandwidth = values.std() * len(values) ** -0.2 / (edges[1] - edges[0])
+    return gaussian_filter1d(density, max(bandwidth, 1))

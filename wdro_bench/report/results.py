@@ -1,0 +1,103 @@
+"""The runs under a folder, each once, and their measurements as flat rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wdro_bench.errors import UserError
+from wdro_bench.report.table import Value
+from wdro_bench.runs.folder import RunFolder, find_runs
+from wdro_bench.runs.records import SALT_PEPPER, Condition, Measurement, Result, Run
+
+if TYPE_CHECKING:
+    import pandas
+
+CLEAN = Condition(level=0)
+LEADING_COLUMNS = ("dataset", "train_size", "method", "seed", "noise", "accuracy")
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRun:
+    folder: RunFolder
+    place: str
+    """The folder, relative to the one that was searched."""
+    record: Run
+    measurements: dict[Condition, Measurement]
+    """Empty until the run has finished."""
+    copies: tuple[str, ...] = ()
+    """Other places that hold the same run."""
+
+    @property
+    def finished(self) -> bool:
+        return isinstance(self.record, Result)
+
+    @property
+    def seed(self) -> int:
+        return int(self.record.settings["seed"])
+
+
+def read_runs(root: Path) -> list[StoredRun]:
+    if not root.is_dir():
+        raise UserError(f"{root} is not a folder. Name the one that holds your runs.")
+    copies = defaultdict(list)
+    for folder in find_runs(root):
+        if record := folder.read():
+            copies[frozenset(record.settings.items())].append((folder, record))
+    if not copies:
+        raise UserError(f"no runs under {root}. Make some: wdro-bench sweep experiment=smoke")
+    return [_merge(root, found) for found in copies.values()]
+
+
+def _merge(root: Path, copies: list[tuple[RunFolder, Run]]) -> StoredRun:
+    """The copy that got furthest, with what its equals have measured besides."""
+    copies.sort(key=lambda copy: (not isinstance(copy[1], Result), -copy[1].step))
+    measurements: dict[Condition, Measurement] = {}
+    for _, record in copies:
+        listed = record.measurements if isinstance(record, Result) else []
+        found = {m.condition if m.condition.level else CLEAN: m for m in listed}
+        # A copy that disagrees was trained apart: its numbers belong to other weights.
+        if all(found[c].accuracy == m.accuracy for c, m in measurements.items() if c in found):
+            measurements = found | measurements
+    place, *others = (folder.path.relative_to(root).as_posix() for folder, _ in copies)
+    return StoredRun(copies[0][0], place, copies[0][1], measurements, tuple(others))
+
+
+def condition_order(condition: Condition) -> tuple[bool, str, bool, int, float]:
+    seed = condition.noise_seed
+    shift = condition.shift
+    return shift != SALT_PEPPER, shift, seed is not None, seed or 0, condition.level
+
+
+def condition_fields(condition: Condition) -> dict[str, Value]:
+    """`noise` is empty for other shifts, so that selecting on it never mixes two of them."""
+    noise = condition.level if condition.shift == SALT_PEPPER else None
+    return {"noise": noise, **condition.model_dump()}
+
+
+def result_rows(runs: Iterable[StoredRun]) -> list[dict[str, Value]]:
+    """A row per finished run and test condition."""
+    return [
+        {
+            **dict.fromkeys(LEADING_COLUMNS),
+            **condition_fields(condition),
+            "accuracy": run.measurements[condition].accuracy,
+            "loss": run.measurements[condition].loss,
+            **run.record.settings,
+            "train_seconds": run.record.train_seconds,
+            "id": run.record.id,
+            "folder": run.place,
+        }
+        for run in runs
+        for condition in sorted(run.measurements, key=condition_order)
+    ]
+
+
+def load_results(folder: str | PathLike[str] = "runs") -> "pandas.DataFrame":
+    """The rows of the report's `results.csv`: one per finished run and test condition."""
+    import pandas
+
+    rows: Sequence[dict[str, Value]] = result_rows(read_runs(Path(folder).expanduser()))
+    return pandas.DataFrame(rows, columns=None if rows else list(LEADING_COLUMNS))

@@ -1,0 +1,195 @@
+"""Runs sorted into setups (the tables' rows) and methods (their columns), with telling labels.
+
+Two runs share a setup and a method only if they differ in nothing but the seed.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from wdro_bench.errors import UserError, suggest
+from wdro_bench.report import paper
+from wdro_bench.report.results import StoredRun
+from wdro_bench.report.table import NOTHING, Column, Value
+from wdro_bench.report.wording import listing, show, value_order
+from wdro_bench.runs.records import Condition, Setting
+
+Settings = Mapping[str, Setting]
+Key = frozenset[tuple[str, Setting]]
+T = TypeVar("T")
+K = TypeVar("K")
+
+ROW_KEYS = ("dataset", "train_size")
+FOLLOWS_FROM = {"fingerprint": "dataset", **dict.fromkeys(paper.DECAYS, "steps")}
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    settings: Settings
+    title: str
+    """For reading: `WDRO+MIX`."""
+    key: str
+    """For files that a program reads: `wdro_mix`. Both tell it from every other method."""
+    fields: Mapping[str, Value]
+    """The label, and whatever tells it from other methods with that label."""
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    settings: Settings
+    fields: Mapping[str, Value]
+    """Data set, training size, and whatever else tells it from the other setups."""
+    runs: dict[Method, list[StoredRun]] = field(default_factory=dict)
+    """Finished or not, in order of seed."""
+
+    @property
+    def labels(self) -> list[str]:
+        dataset, size, *others = self.fields.values()
+        name = paper.DATASET_TITLES.get(str(dataset), str(dataset))
+        return [name, f"{size:,}", *(NOTHING if v is None else show(v) for v in others)]
+
+    def title(self, *, sized: bool = True) -> str:
+        name, size, *_ = self.labels
+        others = _pairs({k: v for k, v in self.fields.items() if k not in ROW_KEYS})
+        return ", ".join([name, *([f"{size} images"] if sized else []), *others])
+
+    def apart_from(self, *keys: str) -> Key:
+        """Equal for setups that differ only in `keys`."""
+        return frozenset(item for item in self.settings.items() if item[0] not in keys)
+
+    @property
+    def all_runs(self) -> list[StoredRun]:
+        return [run for runs in self.runs.values() for run in runs]
+
+    @cached_property
+    def conditions(self) -> set[Condition]:
+        return {condition for run in self.all_runs for condition in run.measurements}
+
+    @property
+    def follows_paper(self) -> bool:
+        """Whatever the methods are."""
+        return paper.departures(self.all_runs[0].record).keys() <= {"method"}
+
+
+@dataclass(frozen=True)
+class Study:
+    setups: list[Setup]
+    methods: list[Method]
+
+    @property
+    def runs(self) -> list[StoredRun]:
+        return [run for setup in self.setups for run in setup.all_runs]
+
+    @property
+    def label_columns(self) -> list[Column]:
+        titles = {"dataset": "Data set", "train_size": "Images"}
+        return [Column(titles.get(key, key), "label") for key in self.setups[0].fields]
+
+    def among(self, present: Iterable[Method]) -> list[Method]:
+        wanted = set(present)
+        return [method for method in self.methods if method in wanted]
+
+
+def arrange(runs: Sequence[StoredRun], column_keys: Sequence[str] = ()) -> Study:
+    """`column_keys` count as part of the method, so that their values are compared in one row."""
+    movable = {key for run in runs for key in run.record.settings} - {*ROW_KEYS, "seed"}
+    for key in column_keys:
+        if key not in movable:
+            raise UserError(f"--columns cannot take '{key}'. {suggest(key, movable)}")
+    moved = {*column_keys, *(key for key, cause in FOLLOWS_FROM.items() if cause in column_keys)}
+
+    cells = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.seed):
+        settings = frozenset(item for item in run.record.settings.items() if item[0] != "seed")
+        method = frozenset((k, v) for k, v in settings if paper.is_method_key(k) or k in moved)
+        cells[settings - method, method].append(run)
+    setups = _setups({key for key, _ in cells})
+    methods = _methods({key for _, key in cells}, column_keys)
+    rank = {key: position for position, key in enumerate(methods)}
+    for setup_key, method_key in sorted(cells, key=lambda cell: rank[cell[1]]):
+        setups[setup_key].runs[methods[method_key]] = cells[setup_key, method_key]
+    return Study(list(setups.values()), list(methods.values()))
+
+
+def _setups(keys: set[Key]) -> dict[Key, Setup]:
+    every = {key: dict(sorted(key)) for key in keys}
+    shown = [*ROW_KEYS, *(k for k in _telling_keys(list(every.values())) if k not in ROW_KEYS)]
+    # Training size last, so that the sizes of one setting read as a series.
+    order = [shown[0], *shown[2:], shown[1]]
+    return {
+        key: Setup(every[key], {k: every[key].get(k) for k in shown})
+        for key in sorted(keys, key=lambda key: [value_order(every[key].get(k)) for k in order])
+    }
+
+
+def _methods(keys: set[Key], column_keys: Sequence[str]) -> dict[Key, Method]:
+    namesakes = group(keys, lambda key: str(dict(key)["method"]))
+    titles = Counter(map(_method_title, namesakes))
+    methods = {}
+    for label, found in namesakes.items():
+        shown = list(dict.fromkeys([*column_keys, *_telling_keys([dict(key) for key in found])]))
+        name = _method_title(label) if titles[_method_title(label)] == 1 else label
+        for key in found:
+            settings = dict(sorted(key))
+            fields = {k: settings.get(k) for k in shown}
+            pairs = ", ".join(pair.removeprefix("method.") for pair in _pairs(fields))
+            details = f" [{pairs}]" if pairs else ""
+            fields = {"method": label, **fields}
+            methods[key] = Method(settings, name + details, label + details, fields)
+    return dict(sorted(methods.items(), key=lambda item: _method_order(item[1])))
+
+
+def base_name(label: Setting) -> str:
+    """`wdro` for `wdro(gamma=0.016)`."""
+    return str(label).partition("(")[0]
+
+
+def _method_title(label: str) -> str:
+    name = base_name(label)
+    return paper.METHOD_TITLES.get(name, name) + label.removeprefix(name)
+
+
+def _method_order(method: Method) -> tuple[object, ...]:
+    """The paper's order, then by name; variants of one method by value, so 2 precedes 10."""
+    name, known = base_name(method.settings["method"]), list(paper.METHOD_TITLES)
+    values = [(key, value_order(v)) for key, v in method.settings.items() if key != "method"]
+    return known.index(name) if name in known else len(known), name, values, method.title
+
+
+def _telling_keys(every: Sequence[Settings]) -> list[str]:
+    """The keys that vary, without those whose variation another key explains."""
+
+    def varies(key: str) -> bool:
+        cause = FOLLOWS_FROM.get(key, "")
+        return len({(s.get(cause), s.get(key)) for s in every}) > len({s.get(cause) for s in every})
+
+    return sorted(filter(varies, {key for settings in every for key in settings}))
+
+
+def _pairs(fields: Mapping[str, Value]) -> list[str]:
+    return [f"{key}={show(value)}" for key, value in fields.items() if value is not None]
+
+
+def group(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def protocol_note(runs: Iterable[StoredRun]) -> str:
+    """The sentence that ends a caption: whether these runs follow the paper, and if not, where."""
+    found = [paper.departures(run.record) for run in runs]
+    if not any(found):
+        return "Run under the paper's protocol."
+    by_key = group((item for one in found for item in one.items()), lambda item: item[0])
+    details = "; ".join(
+        f"{key} {listing(map(show, sorted({value for _, value in items}, key=value_order)))}"
+        for key, items in by_key.items()
+    )
+    note = f"{'Not' if all(found) else 'Some runs are not under'} the paper's protocol: {details}."
+    if ("dataset", "shapes") in by_key.get("dataset", []):
+        note += " The shapes runs are a demo on drawn images; 'make tables' runs the paper's."
+    return note
