@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from wdro_bench.data import Source, describe, formats, load, order
+from wdro_bench.data import Source, cache, describe, formats, load, order
 from wdro_bench.data.corruptions import load_corrupted
 from wdro_bench.data.dataset import fingerprint
 from wdro_bench.data.releases import CIFAR
@@ -78,6 +78,7 @@ class TinyCifar:
             python=replace(real.python, files=checksums(self.python)),
         )
         monkeypatch.setitem(CIFAR, name, tiny)
+        monkeypatch.setattr(cache, "user_cache", lambda: tmp_path / "cache")
         monkeypatch.setattr(order, "RANKS", tmp_path / "ranks.npz")
         parts = {f"{name}_train": self.train, f"{name}_test": self.test}
         np.savez(order.RANKS, **{key: order.content_ranks(part) for key, part in parts.items()})

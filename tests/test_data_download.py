@@ -120,3 +120,15 @@ def test_the_mirror_is_used_only_when_asked_for(tiny, server):
     assert server.requests == []
     tiny.check(Source("cifar10", mirror=True))
     assert server.requests == list(mirrored)
+
+
+def test_the_command_downloads_verifies_and_describes(server, cli, tmp_path):
+    status, out, _ = cli("data", "CIFAR-10", "shapes", "data_dir=my data")
+    archive = tmp_path / "my data/cifar-10-binary.tar.gz"
+    assert status == 0
+    for fact in (f"'{archive}'", "(the official release)", "5,000 images, 500 per class"):
+        assert fact in out
+    archive.write_bytes(b"<html>Please log in</html>")
+    status, _, err = cli("data", "data_dir=my data")
+    assert status == 2
+    assert f"{archive} is damaged" in err

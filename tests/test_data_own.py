@@ -17,10 +17,16 @@ LABELS = np.array([0, 0, 1, 1, 2, 2, 0, 1, 2])
 WORDS = np.array(CLASSES)[LABELS]
 
 
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "user_cache", lambda: tmp_path)
+
+
 def as_npz(x=IMAGES, y=LABELS, **changes):
     arrays = {"x_train": x[:6], "y_train": y[:6], "x_test": x[6:], "y_test": y[6:]} | changes
-    np.savez("mine.npz", **{key: array for key, array in arrays.items() if array is not None})
-    return Source("own", path=Path("mine.npz"))
+    path = Path(f"mine{len(list(Path().glob('*.npz'))) or ''}.npz")
+    np.savez(path, **{key: array for key, array in arrays.items() if array is not None})
+    return Source("own", path=path)
 
 
 def as_folder(save=Image.Image.save, suffix=".png", test="test", classes=CLASSES, images=IMAGES):
@@ -226,8 +232,7 @@ def test_a_folder_is_decoded_again_only_when_it_changes(monkeypatch):
     assert describe(source).fingerprint != first.record.fingerprint
 
 
-def test_a_damaged_or_unwritable_cache_does_no_harm(monkeypatch, tmp_path):
-    monkeypatch.setattr(cache, "user_cache", lambda: tmp_path)
+def test_a_damaged_or_unwritable_cache_does_no_harm(tmp_path):
     source = as_folder()
     load(source)
     (stored,) = tmp_path.glob("decoded/*.npz")
@@ -236,3 +241,12 @@ def test_a_damaged_or_unwritable_cache_does_no_harm(monkeypatch, tmp_path):
     shutil.rmtree(stored.parent)
     stored.parent.touch()
     check(source)
+
+
+def test_the_command_describes_own_data(cli):
+    as_folder(images=GREY).path.rename("my thé (2)")
+    Path("my thé (2)/train/water/5.png").unlink()
+    status, out, _ = cli("data", "dataset=own", "dataset.path=my thé (2)")
+    assert status == 0
+    for fact in ("12x8, grey", "3: café, thé, water", "5 images, 1 to 2 per class"):
+        assert fact in out

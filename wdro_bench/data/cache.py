@@ -1,4 +1,4 @@
-"""Keeping what was slow to decode: archives, parquet files and folders of images."""
+"""Keeping what was slow to decode: archives, parquet files and the user's own data."""
 
 import hashlib
 import os

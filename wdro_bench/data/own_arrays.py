@@ -9,6 +9,7 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from wdro_bench.data import own
+from wdro_bench.data.cache import cached
 from wdro_bench.data.dataset import Dataset, Images
 from wdro_bench.errors import UserError
 
@@ -19,6 +20,10 @@ EXPECTED = "Save it with numpy.savez(file, x_train=…, y_train=…, x_test=…,
 
 
 def read(path: Path) -> Dataset:
+    return cached(str(path), [path], lambda: _decode(path))
+
+
+def _decode(path: Path) -> Dataset:
     try:
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
             keys = {key.lower(): key for key in arrays.files}

@@ -1,0 +1,66 @@
+"""Download a data set if it is absent, verify it and describe it.
+
+data sets: cifar10 (the default), cifar100, shapes, own
+
+settings:
+  data_dir=FOLDER      where CIFAR is, or goes (default: WDRO_BENCH_DATA, else your cache)
+  dataset.mirror=true  download CIFAR from Hugging Face rather than the official host
+  dataset.path=PATH    for own: a folder with train/CLASS/ and test/CLASS/, or an .npz
+
+examples:
+  wdro-bench data shapes
+  wdro-bench data cifar10 cifar100 data_dir=~/datasets
+  wdro-bench data cifar100 dataset.mirror=true
+  wdro-bench data dataset=own dataset.path=flowers
+"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import textwrap
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wdro_bench.data import Dataset, Source
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("wanted", nargs="*", metavar="NAME|key=value", help="as listed above")
+
+
+def run(args: argparse.Namespace) -> int:
+    from wdro_bench.config.compose import compose_runs
+    from wdro_bench.data import load
+
+    settings = [word for word in args.wanted if "=" in word]
+    if names := [word for word in args.wanted if "=" not in word]:
+        settings.append(f"dataset={','.join(names)}")
+    for source in dict.fromkeys(config.source for config in compose_runs(settings)):
+        data = load(source)
+        print(data.record.name)
+        for heading, text in _facts(source, data).items():
+            print(f"  {heading:<13}{text}")
+    return 0
+
+
+def _facts(source: Source, data: Dataset) -> dict[str, str]:
+    import numpy as np
+
+    from wdro_bench.data import cifar
+
+    record = data.record
+    copy = None if record.official is None else cifar.find(source)
+    place = copy.place if copy else source.path
+    height, width, channels = data.train_images.shape[1:]
+    facts = {
+        "from": shlex.quote(str(place)) if place else "built in",
+        "images": f"{width}x{height}, {'grey' if channels == 1 else 'colour'}",
+        "classes": textwrap.shorten(f"{record.classes}: {', '.join(data.class_names)}", 80),
+    }
+    for part, labels in ("training", data.train_labels), ("test", data.test_labels):
+        counts = np.bincount(labels, minlength=record.classes)
+        spread = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
+        facts[part] = f"{len(labels):,} images, {spread} per class"
+    verdict = {True: " (the official release)", False: " (NOT the official release)", None: ""}
+    return facts | {"fingerprint": record.fingerprint + verdict[record.official]}
