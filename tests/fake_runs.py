@@ -121,3 +121,9 @@ def write_paper_sweep(root, settings=None, images=200):
             place = {"dataset": dataset, "train_size": size} | (settings or {})
             folder = write_run(root, method, seed, accuracy, place)
             write_gradients(folder, 0.01 if "wdro" in method else 0.05, images=images)
+
+
+def read_table(folder, name):
+    """The rows of one of the report's CSV files."""
+    with (folder / f"{name}.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

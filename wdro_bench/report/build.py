@@ -13,14 +13,14 @@ from wdro_bench.report.document import Document, Section
 from wdro_bench.report.filters import Filter, select
 from wdro_bench.report.inventory import cost_table, missing_table, runs_table, settings_table
 from wdro_bench.report.render import records_to_csv, to_terminal
-from wdro_bench.report.reproduction import Match, find_matches, matches_table, tally
+from wdro_bench.report.reproduction import Match, coverage, find_matches, matches_table, tally
 from wdro_bench.report.results import StoredRun, read_runs, result_rows
 from wdro_bench.report.study import arrange, protocol_note
 from wdro_bench.report.table import Table, printable
 from wdro_bench.report.wording import count
 from wdro_bench.runs.records import SALT_PEPPER
 
-MISSING_ROWS_PRINTED = 12
+ROWS_PRINTED = 18
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,16 @@ def build_report(root: Path, options: Options) -> Report:
     if rows := result_rows(study.runs):
         files["results.csv"] = records_to_csv(rows)
 
-    printed = [
-        *main,
-        *(table for shift, table in shifts.items() if shift != SALT_PEPPER),
-        *verdicts,
-    ]
-    printed += [_shortened(missing)] if missing.rows else []
+    printed = [*main, *(table for shift, table in shifts.items() if shift != SALT_PEPPER)]
+    printed += [_shortened(comparisons)] if options.paired or options.holm else []
+    printed += [_shortened(_doubtful_first(table, matches)) for table in beside]
+    printed += [*verdicts, _shortened(missing)]
     closing = "\n".join(map(printable, [*summary, *figures.notes, *causes]))
     failures = [f"differs from the paper: {m.title}" for m in matches if m.verdict == "differs"]
     failures += [f"claim fails ({c.scope}): {c.statement}" for c in claims if c.answer is False]
-    return Report(files, "\n\n".join([*map(to_terminal, printed), closing]), failures)
+    return Report(
+        files, "\n\n".join([*(to_terminal(t) for t in printed if t.rows), closing]), failures
+    )
 
 
 def _figures(scores: Scores) -> tuple[Section, list[str]]:
@@ -95,10 +95,16 @@ def _filled(sections: list[Section]) -> list[Section]:
     return [section for section in kept if section.tables or section.pictures or section.notes]
 
 
-def _shortened(missing: Table) -> Table:
-    more = len(missing.rows) - MISSING_ROWS_PRINTED
-    caption = f"And {count(more, 'more line')}: see {missing.name}.csv." if more > 0 else ""
-    return replace(missing, rows=missing.rows[:MISSING_ROWS_PRINTED], caption=caption)
+def _shortened(table: Table) -> Table:
+    more = len(table.rows) - ROWS_PRINTED
+    rest = f"{count(more, 'more row')} in {table.name}.csv. " if more > 0 else ""
+    return replace(table, rows=table.rows[:ROWS_PRINTED], caption=rest + table.caption)
+
+
+def _doubtful_first(table: Table, matches: list[Match]) -> Table:
+    order = ["differs", "inconclusive", "agrees"]
+    ranked = sorted(range(len(matches)), key=lambda i: order.index(matches[i].verdict))
+    return replace(table, rows=[table.rows[i] for i in ranked])
 
 
 def _summary(
@@ -116,6 +122,8 @@ def _summary(
     if copied := sum(bool(run.copies) for run in runs):
         lines.append(f"Found in more than one folder and counted once: {count(copied, 'run')}.")
     lines.append(protocol_note(runs))
+    if not filters and (progress := coverage(runs)):
+        lines.append(progress)
     lines.append(tally(matches) if matches else "No cell can be set beside the published ones.")
     if claims:
         answers = Counter(claim.answer for claim in claims)

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Literal
 
 from wdro_bench.report import paper
-from wdro_bench.report.results import CLEAN, StoredRun, condition_order
+from wdro_bench.report.results import StoredRun, condition_order
 from wdro_bench.report.stats import DIGITS, Difference, Summary, summarise, welch
 from wdro_bench.report.study import Method, Setup, Study, group
-from wdro_bench.runs.records import SALT_PEPPER, Condition
+from wdro_bench.runs.records import CLEAN, SALT_PEPPER, Condition
 
 Metric = Literal["accuracy", "drop"]
 

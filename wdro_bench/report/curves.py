@@ -99,8 +99,7 @@ def draw_chart(chart: Chart, styles: dict[Method, dict[str, Any]]) -> Iterator[P
     """Nothing for a chart without panels, and several pictures for one with many."""
     for page, start in enumerate(range(0, len(chart.panels), PANELS_PER_FIGURE), 1):
         shown = chart.panels[start : start + PANELS_PER_FIGURE]
-        across = 2 if len(shown) == 4 else 3 if len(shown) in (3, 5, 6, 9) else 4
-        figure, axes = panels([p.title for p in shown], across, 1.5 if len(shown) > 2 else 1.9)
+        figure, axes = panels([p.title for p in shown], 1.5 if len(shown) > 1 else 1.9)
         for panel, drawn in zip(shown, axes, strict=True):
             for method, curve in panel.curves.items():
                 _draw_curve(drawn, curve, styles[method])

@@ -11,7 +11,7 @@ from wdro_bench.report.table import Table
 
 TITLE = "wdro-bench report"
 PAGE = "report.html"
-FOLDED_ABOVE = 40
+FOLDED_ABOVE = 100
 """Rows. The page shows a longer table on a click."""
 
 
@@ -77,7 +77,7 @@ class Document:
     def _latex(self, sections: list[Section]) -> Iterator[str]:
         yield r"\documentclass{article}"
         yield r"\usepackage[margin=2cm]{geometry}"
-        yield r"\usepackage{booktabs,graphicx,longtable}"
+        yield r"\usepackage{booktabs,graphicx}"
         yield r"\setlength{\parindent}{0pt}\setlength{\parskip}{3pt}"
         yield r"\setcounter{table}{1}  % the paper's results start at Table 2"
         yield r"\begin{document}"
@@ -87,6 +87,8 @@ class Document:
             yield from (rf"{latex_text(note)}\par" for note in section.notes)
             yield from (rf"\input{{{table.name}}}" for table in section.tables)
             for picture in section.pictures:
+                if (number := picture.name.removeprefix("figure")).isdigit():
+                    yield rf"\setcounter{{figure}}{{{int(number) - 1}}}"
                 yield r"\begin{figure}[htp]\centering"
                 yield rf"\includegraphics{{{picture.name}.pdf}}"
                 yield latex_caption(picture.title, picture.caption)

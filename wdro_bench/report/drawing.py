@@ -26,14 +26,14 @@ def method_styles(study: Study) -> dict[Method, dict[str, Any]]:
     return {method: line_style(index) for method, index in indices.items()}
 
 
-def panels(titles: Sequence[str], across: int, height: float) -> tuple[Figure, list[Axes]]:
-    """One panel across fills a column of a paper, and more fill the page's width."""
-    across = min(across, len(titles))
+def panels(titles: Sequence[str], height: float, most_across: int = 4) -> tuple[Figure, list[Axes]]:
+    """One or two panels fill a column of a paper, and more fill the page's width."""
+    across = min(most_across, {1: 1, 2: 1, 3: 3, 4: 2, 5: 3, 6: 3, 9: 3}.get(len(titles), 4))
     width, down = COLUMN_WIDTH if across == 1 else PAGE_WIDTH, math.ceil(len(titles) / across)
     figure = Figure(figsize=(width, 0.4 + down * height))
     axes = [figure.add_subplot(down, across, i + 1) for i in range(len(titles))]
     for panel, title in zip(axes, titles, strict=True):
-        panel.set_title(_wrapped(title, width / across))
+        panel.set_title(_wrapped(title, width / across - 0.05), fontsize=7)
     return figure, axes
 
 

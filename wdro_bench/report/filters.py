@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from wdro_bench.errors import UserError, suggest
 from wdro_bench.report.paper import METHOD_TITLES
-from wdro_bench.report.results import CLEAN, StoredRun, condition_fields
+from wdro_bench.report.results import StoredRun, condition_fields
 from wdro_bench.report.table import Value
 from wdro_bench.report.wording import show
+from wdro_bench.runs.records import CLEAN
 
 CONDITION_KEYS = tuple(condition_fields(CLEAN))
 

@@ -1,11 +1,11 @@
-"""A table as LaTeX that pdflatex compiles with booktabs, graphicx and longtable."""
+"""A table as LaTeX that pdflatex compiles with booktabs and graphicx."""
 
 import re
 import unicodedata
 
-from wdro_bench.report.table import Column, Table, printable
+from wdro_bench.report.table import Cell, Column, Table, printable
 
-ROWS_PER_PAGE = 45
+ROWS_PER_PAGE = 48
 
 MATHS = r"""
     ±\pm −- ×\times ≤\leq ≥\geq ∞\infty ℓ\ell ‖\| ∇\nabla √\surd ₁_1 ₂_2 ²^2
@@ -55,38 +55,43 @@ def latex_caption(title: str, caption: str) -> str:
 
 
 def to_latex(table: Table) -> str:
-    """A float that shrinks to the text's width, or a longtable if it needs several pages."""
+    """A float that shrinks to the text's width. A long table goes on in further floats."""
     prose = sum(column.kind == "prose" for column in table.columns)
-    layout = "".join(_alignment(column, prose) for column in table.columns)
-    caption = rf"{latex_caption(table.title, table.caption)}\label{{tab:{table.name}}}"
-    head = [r"\toprule", *_header(table), r"\midrule"]
+    layout = "".join("r" if column.kind == "number" else "l" for column in table.columns)
     body = [
-        _row([rf"\textbf{{{latex_text(c.text)}}}" if c.bold else latex_text(c.text) for c in row])
+        _row([_cell(cell, column, prose) for cell, column in zip(row, table.columns, strict=True)])
         for row in table.cells
     ]
-    if len(body) > ROWS_PER_PAGE:
-        lines = [
-            r"% Needs \usepackage{booktabs,longtable}",
-            r"{\scriptsize\setlength{\tabcolsep}{3pt}\setlength{\LTcapwidth}{\linewidth}",
-            rf"\begin{{longtable}}{{{layout}}}",
-            *[caption + r"\\", *head, r"\endfirsthead", *head, r"\endhead"],
-            *[*body, r"\bottomrule", r"\end{longtable}}"],
-        ]
-    else:
-        lines = [
-            r"% Needs \usepackage{booktabs,graphicx}",
-            *[r"\begin{table*}[tp]", r"\centering\small", caption, r"\smallskip"],
+    caption = rf"{latex_caption(table.title, table.caption)}\label{{tab:{table.name}}}"
+    per_page = ROWS_PER_PAGE // (2 if prose else 1)
+    floats = [
+        [
+            r"\begin{table*}[htp]",
+            r"\centering\small",
+            rf"Table~\ref{{tab:{table.name}}}, continued.\par" if start else caption,
+            r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{layout}}}",
-            *[*head, *body, r"\bottomrule", r"\end{tabular}}", r"\end{table*}"],
+            r"\toprule",
+            *_header(table),
+            r"\midrule",
+            *body[start : start + per_page],
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table*}",
         ]
-    return "\n".join(lines) + "\n"
+        for start in range(0, len(body) or 1, per_page)
+    ]
+    text = "\n\\clearpage\n".join("\n".join(lines) for lines in floats)
+    return f"% Needs \\usepackage{{booktabs,graphicx}}\n{text}\n"
 
 
-def _alignment(column: Column, prose_columns: int) -> str:
-    if column.kind == "prose":
-        return rf"p{{{min(0.5, 0.75 / prose_columns):.2f}\linewidth}}"
-    return "r" if column.kind == "number" else "l"
+def _cell(cell: Cell, column: Column, prose_columns: int) -> str:
+    text = rf"\textbf{{{latex_text(cell.text)}}}" if cell.bold else latex_text(cell.text)
+    if column.kind != "prose":
+        return text
+    width = min(0.6, 0.8 / prose_columns)
+    return rf"\parbox[t]{{{width:.2f}\linewidth}}{{\raggedright {text}\strut}}"
 
 
 def _header(table: Table) -> list[str]:

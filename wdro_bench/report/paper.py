@@ -37,6 +37,12 @@ _MIXED: dict[str, Setting] = {
 }
 _PENALTY: dict[str, Setting] = {"method.penalty": "squared", "method.gamma": 0.004}
 METHODS = {"erm": _PLAIN, "wdro": _PLAIN | _PENALTY, "mixup": _MIXED, "wdro_mix": _MIXED | _PENALTY}
+SWEEP: dict[str, tuple[Setting, ...]] = {
+    "dataset": tuple(DATASET_TITLES),
+    "train_size": TRAIN_SIZES,
+    "method": tuple(METHODS),
+    "seed": tuple(range(1, SEEDS + 1)),
+}
 FREE_KEYS = ("seed", "fingerprint", "engine", "precision")
 
 
@@ -63,7 +69,8 @@ def departures(run: Run) -> dict[str, Setting | None]:
         if key in (*FREE_KEYS, "dataset", "train_size") or is_method_key(key):
             continue
         # The decays of a shorter run follow from its steps, which are named already.
-        if settings.get(key) != TRAINING.get(key) and not (key in DECAYS and "steps" in found):
+        derived = key in DECAYS and "steps" in found and run.config.get(key, "auto") == "auto"
+        if settings.get(key) != TRAINING.get(key) and not derived:
             found[key] = settings.get(key)
     if not is_paper_method(settings):
         found["method"] = settings["method"]

@@ -28,7 +28,7 @@ from wdro_bench.runs.records import SALT_PEPPER
 
 Styles = dict[Method, dict[str, Any]]
 EXAMPLES = 3
-METHODS_PER_PANEL = 4
+METHODS_PER_PANEL, MOST_PANELS = 4, 8
 BINS = 240
 SMALLEST_NORM = 1e-12
 NORM_LABEL = "Gradient norm (ℓ∞)"
@@ -37,12 +37,13 @@ NORM_LABEL = "Gradient norm (ℓ∞)"
 def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
     """A `UserError` if the run's images are not at hand."""
     config = run.record.config
-    folder, path = config.get("data_dir"), config["dataset"].get("path")
+    dataset = config.get("dataset", {})
+    folder, path = config.get("data_dir"), dataset.get("path")
     source = data.Source(
         run.record.data.name,
         data_dir=Path(folder) if folder else None,
         path=Path(path) if path else None,
-        mirror=config["dataset"].get("mirror", False),
+        mirror=dataset.get("mirror", False),
     )
     images = data.load(source, download=False).test_images[:EXAMPLES]
     columns = [0, *levels]
@@ -74,10 +75,12 @@ def gradient_figures(setup: Setup, styles: Styles) -> list[Picture]:
         for methods in alike.values()
         for start in range(0, len(methods), METHODS_PER_PANEL)
     ]
+    cut = " Filter the runs to see the remaining methods." if len(sets) > MOST_PANELS else ""
+    sets = sets[:MOST_PANELS]
     runs = [run for method in gradients for run in setup.runs[method] if run.finished]
     context = (
         f"{setup.title()}; the evaluated model; seeds pooled "
-        f"({span(map(len, gradients.values()))} per method). {protocol_note(runs)}"
+        f"({span(map(len, gradients.values()))} per method).{cut} {protocol_note(runs)}"
     )
     first = next(iter(gradients.values()))[0]
     return [
@@ -97,6 +100,14 @@ def gradient_figures(setup: Setup, styles: Styles) -> list[Picture]:
             figure_files(_histograms(sets, gradients, styles)),
         ),
     ]
+
+
+def _panels_for(sets: list[list[Method]]) -> tuple[Figure, list[Axes]]:
+    """With one vertical scale, and room for a legend above each."""
+    figure, axes = panels([""] * len(sets), 1.3 + 0.28 * max(map(len, sets)), most_across=2)
+    for panel in axes[1:]:
+        panel.sharey(axes[0])
+    return figure, axes
 
 
 def _log_norms(norms: NDArray) -> NDArray:
@@ -125,10 +136,9 @@ def _legend(panel: Axes, entries: Sequence[tuple[str, Artist]]) -> None:
 def _boxes(
     sets: list[list[Method]], gradients: dict[Method, list[Gradients]], styles: Styles
 ) -> Figure:
-    figure, axes = panels([""] * len(sets), across=2, height=1.9)
+    figure, axes = _panels_for(sets)
     steps = sorted({int(step) for runs in gradients.values() for g in runs for step in g.steps})
     for panel, methods in zip(axes, sets, strict=True):
-        panel.sharey(axes[0])
         width, entries = 0.8 / len(methods), []
         for slot, method in enumerate(methods):
             rows = (row for g in gradients[method] for row in zip(g.steps, g.norms, strict=True))
@@ -138,9 +148,7 @@ def _boxes(
                 np.array([np.percentile(norms, [5, 25, 50, 75, 95]) for norms in pooled]).T
             )
             x = np.searchsorted(steps, list(by_step)) + (slot + 0.5) * width - 0.4
-            # Hatching tells the methods apart in grey print.
             look = {"facecolor": styles[method]["color"], "edgecolor": "black", "linewidth": 0.4}
-            look["hatch"] = "////" if slot % 2 else ""
             panel.vlines(x, low, high, color="black", linewidth=0.5, zorder=1)
             panel.bar(x, q3 - q1, 0.85 * width, q1, **look)
             panel.hlines(median, x - 0.42 * width, x + 0.42 * width, color="black", linewidth=1.2)
@@ -158,14 +166,13 @@ def _boxes(
 def _histograms(
     sets: list[list[Method]], gradients: dict[Method, list[Gradients]], styles: Styles
 ) -> Figure:
-    figure, axes = panels([""] * len(sets), across=2, height=1.9)
+    figure, axes = _panels_for(sets)
     logs = {
         m: _log_norms(np.concatenate([g.final_norms for g in gs])) for m, gs in gradients.items()
     }
     every = np.concatenate(list(logs.values()))
     edges = np.linspace(every.min() - 0.5, every.max() + 0.5, BINS + 1)
     for panel, methods in zip(axes, sets, strict=True):
-        panel.sharey(axes[0])
         entries: list[tuple[str, Line2D]] = []
         for method in methods:
             robust = np.concatenate([g.robust for g in gradients[method]])

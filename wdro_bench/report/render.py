@@ -115,7 +115,7 @@ def _csv_value(value: Value) -> Value:
         return value
     # A spreadsheet would run such text as a formula; the apostrophe marks it as text.
     text = printable(value)
-    return f"'{text}" if re.match(r" *(?!-[\d.]+(e[-+]?\d+)?$)[=+\-@]", text) else text
+    return f"'{text}" if re.match(r" *(?![-+][\d.]+(e[-+]?\d+)?$)[=+\-@]", text) else text
 
 
 @cache

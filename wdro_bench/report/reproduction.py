@@ -1,12 +1,15 @@
 """Our cells beside the published ones, each with a verdict."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 from wdro_bench.report import paper
 from wdro_bench.report.accuracy_tables import sample_cell
 from wdro_bench.report.contests import Contest, Scores, is_clean
+from wdro_bench.report.results import StoredRun
 from wdro_bench.report.stats import ALPHA, Difference, holm, welch
 from wdro_bench.report.study import Method
 from wdro_bench.report.table import Cell, Column, Table, Value
@@ -69,6 +72,22 @@ def tally(matches: list[Match]) -> str:
         f"{len(paper.published_cells())} published. Agree: {verdicts['agrees']}. "
         f"Differ: {verdicts['differs']}. Inconclusive: {verdicts['inconclusive']}."
     )
+
+
+def coverage(runs: Sequence[StoredRun]) -> str | None:
+    """How far the paper's own sweep has got; None if it is complete or has not begun."""
+    own = [run for run in runs if not paper.departures(run.record)]
+    cells = {tuple(map(run.record.settings.get, paper.SWEEP)) for run in own if run.finished}
+    grid = set(product(*paper.SWEEP.values()))
+    if not own or grid <= cells:
+        return None
+    untouched = {
+        key: [str(v) for v in values if all(run.record.settings[key] != v for run in own)]
+        for key, values in paper.SWEEP.items()
+    }
+    absent = "; ".join(f"{key} {', '.join(values)}" for key, values in untouched.items() if values)
+    progress = f"Finished: {len(grid & cells)} of the paper's {len(grid)} runs."
+    return f"{progress} Missing altogether: {absent}." if absent else progress
 
 
 def matches_table(scores: Scores, matches: list[Match]) -> Table:

@@ -7,15 +7,15 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wdro_bench.errors import UserError
+from wdro_bench.errors import RunError, UserError
 from wdro_bench.report.table import Value
 from wdro_bench.runs.folder import RunFolder, find_runs
-from wdro_bench.runs.records import SALT_PEPPER, Condition, Measurement, Result, Run
+from wdro_bench.runs.records import CLEAN, SALT_PEPPER, Condition, Measurement, Result, Run
 
 if TYPE_CHECKING:
     import pandas
 
-CLEAN = Condition(level=0)
+REQUIRED_SETTINGS = ("dataset", "train_size", "method", "seed", "steps")
 LEADING_COLUMNS = ("dataset", "train_size", "method", "seed", "noise", "accuracy")
 
 
@@ -45,6 +45,8 @@ def read_runs(root: Path) -> list[StoredRun]:
     copies = defaultdict(list)
     for folder in find_runs(root):
         if record := folder.read():
+            if lacking := ", ".join(k for k in REQUIRED_SETTINGS if k not in record.settings):
+                raise RunError(f"the record in {folder.path} is damaged: it lacks {lacking}.")
             copies[frozenset(record.settings.items())].append((folder, record))
     if not copies:
         raise UserError(f"no runs under {root}. Make some: wdro-bench sweep experiment=smoke")

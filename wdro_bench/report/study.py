@@ -22,7 +22,11 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 ROW_KEYS = ("dataset", "train_size")
-FOLLOWS_FROM = {"fingerprint": "dataset", **dict.fromkeys(paper.DECAYS, "steps")}
+FOLLOWS_FROM = {
+    "fingerprint": "dataset",
+    "precision": "engine",
+    **dict.fromkeys(paper.DECAYS, "steps"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +102,7 @@ def arrange(runs: Sequence[StoredRun], column_keys: Sequence[str] = ()) -> Study
     for key in column_keys:
         if key not in movable:
             raise UserError(f"--columns cannot take '{key}'. {suggest(key, movable)}")
-    moved = {*column_keys, *(key for key, cause in FOLLOWS_FROM.items() if cause in column_keys)}
+    moved = {key for key in movable if key in column_keys or _cause(key) in column_keys}
 
     cells = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.seed):
@@ -158,11 +162,16 @@ def _method_order(method: Method) -> tuple[object, ...]:
     return known.index(name) if name in known else len(known), name, values, method.title
 
 
+def _cause(key: str) -> str:
+    """The setting that usually decides this one: `steps` for a decay, `model` for `model.width`."""
+    return FOLLOWS_FROM.get(key) or key.rpartition(".")[0]
+
+
 def _telling_keys(every: Sequence[Settings]) -> list[str]:
     """The keys that vary, without those whose variation another key explains."""
 
     def varies(key: str) -> bool:
-        cause = FOLLOWS_FROM.get(key, "")
+        cause = _cause(key)
         return len({(s.get(cause), s.get(key)) for s in every}) > len({s.get(cause) for s in every})
 
     return sorted(filter(varies, {key for settings in every for key in settings}))
@@ -191,5 +200,5 @@ def protocol_note(runs: Iterable[StoredRun]) -> str:
     )
     note = f"{'Not' if all(found) else 'Some runs are not under'} the paper's protocol: {details}."
     if ("dataset", "shapes") in by_key.get("dataset", []):
-        note += " The shapes runs are a demo on drawn images; 'make tables' runs the paper's."
+        note += " The shapes runs are a demo on drawn images: for CIFAR, run make tables."
     return note
