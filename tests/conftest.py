@@ -32,6 +32,23 @@ def cli():
 
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, monkeypatch):
-    """No test touches the user's runs or data."""
+    """No test touches the user's runs or data, or the network."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WDRO_BENCH_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("WDRO_BENCH_DATA_URL", "http://127.0.0.1:9")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    import torch
+
+    return torch.device("cuda:0" if request.param == "cuda" else "cpu")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")

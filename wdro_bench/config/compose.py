@@ -57,7 +57,9 @@ def _by_key(words: Sequence[str], library: Library) -> dict[str, Axis]:
         values = axes[key].values
         names = values if isinstance(values, list) else values.filter(list(library.groups[key]))
         if not names:
-            raise UserError(f"{key}: no file matches. Choose from: {', '.join(library.groups[key])}")
+            raise UserError(
+                f"{key}: no file matches. Choose from: {', '.join(library.groups[key])}"
+            )
         axes[key] = Axis("", key, [library.option(key, name) for name in names])
     return axes
 
@@ -100,6 +102,8 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
                 f"method={method} has no {last}. Choose a method that has, or add to this one "
                 f"with +{axis.key}=VALUE."
             )
+        if axis.key == "dataset.path":
+            raise UserError("dataset.path goes with dataset=own. For CIFAR's folder, use data_dir.")
         keys = [*library.groups, *(key for key, _ in flatten(values))]
         nested = [key for key in keys if key.endswith(f".{last}")]
         raise UserError(f"unknown key '{axis.key}'. {suggest((nested or [axis.key])[0], keys)}")

@@ -1,6 +1,7 @@
 """The kinds of value that settings take, in the spellings that people type."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,8 +11,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     PlainSerializer,
 )
+from pydantic_core import CoreSchema, core_schema
 
 
 class Section(BaseModel):
@@ -24,8 +27,23 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def word_for_none(word: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: None if str(value).lower() in (word, "none") else value)
+@dataclass(frozen=True)
+class NoneSpelt:
+    """An annotation: this word is read as None, and None is written as this word."""
+
+    word: str
+
+    def __get_pydantic_core_schema__(self, kind: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(
+            lambda value: None if str(value).lower() == self.word else value,
+            handler(kind),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda value: self.word if value is None else value
+            ),
+        )
+
+
+All, Auto = NoneSpelt("all"), NoneSpelt("auto")
 
 
 def noise_level(value: Any) -> float:

@@ -5,9 +5,12 @@ A setting added later gets a default here, which keeps it out of the identity of
 
 from typing import Annotated, Any, Literal, Self
 
+import yaml
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from wdro_bench.config.fields import (
+    All,
+    Auto,
     Count,
     Decay,
     NoiseLevels,
@@ -16,7 +19,6 @@ from wdro_bench.config.fields import (
     Section,
     Seed,
     UserPath,
-    word_for_none,
 )
 from wdro_bench.config.method import Method
 from wdro_bench.config.targets import Target
@@ -61,10 +63,10 @@ class Gpu(Section):
     devices: Annotated[
         Annotated[tuple[Seed, ...], Field(min_length=1)] | None,
         BeforeValidator(_listed),
-        word_for_none("all"),
+        All,
     ]
     graphs: bool
-    runs_per_gpu: Annotated[Annotated[Count, Field(le=16)] | None, word_for_none("auto")]
+    runs_per_gpu: Annotated[Annotated[Count, Field(le=16)] | None, Auto]
     deterministic: bool
 
 
@@ -91,26 +93,26 @@ class RunConfig(Section):
         Annotated[BuiltInModel, Tag("(built in)")] | Annotated[Target, Tag("(own)")],
         Discriminator(_model_tag),
     ]
-    train_size: Annotated[Count | None, word_for_none("all")]
+    train_size: Annotated[Count | None, All]
     seed: Seed
     steps: Annotated[Count, Field(le=10**8)]
     batch_size: Annotated[Count, Field(ge=2, le=65536)]
     lr: Positive
-    average_decay: Annotated[Decay | None, word_for_none("auto")]
-    norm_decay: Annotated[Decay | None, word_for_none("auto")]
+    average_decay: Annotated[Decay | None, Auto]
+    norm_decay: Annotated[Decay | None, Auto]
 
     noise: NoiseLevels
-    noise_seed: Annotated[Seed | None, word_for_none("auto")]
+    noise_seed: Seed | None
 
     engine: Literal["fast", "reference"]
     precision: Literal["auto", "bf16", "fp32"]
-    compile: Annotated[bool | None, word_for_none("auto")]
+    compile: Annotated[bool | None, Auto]
     device: str
     gpu: Gpu
     launcher: Launcher
 
     checkpoint_seconds: NonNegative
-    stop_after: Annotated[Count | None, word_for_none("never")]
+    stop_after: Count | None
     data_dir: UserPath | None
     runs_dir: UserPath
 
@@ -118,7 +120,9 @@ class RunConfig(Section):
     @classmethod
     def _known_device(cls, device: str) -> str:
         kind, colon, index = device.lower().partition(":")
-        if kind not in ("auto", "cpu", "cuda") or (colon and not (kind == "cuda" and index.isdigit())):
+        if kind not in ("auto", "cpu", "cuda") or (
+            colon and not (kind == "cuda" and index.isdigit())
+        ):
             raise ValueError("choose auto, cpu, cuda, or one GPU such as cuda:1")
         return device.lower()
 
@@ -127,7 +131,9 @@ class RunConfig(Section):
         if self.engine == "reference" and (self.precision == "bf16" or self.compile):
             raise ValueError("engine=reference is plain float32: leave out precision and compile")
         if self.method.weight_decay * self.lr >= 1:
-            raise ValueError("lr × method.weight_decay must be below 1, or it wipes out the weights")
+            raise ValueError(
+                "lr × method.weight_decay must be below 1, or it wipes out the weights"
+            )
         return self
 
     @property
@@ -142,6 +148,15 @@ class RunConfig(Section):
     @property
     def has_own_code(self) -> bool:
         return self.method.has_own_code or isinstance(self.model, Target)
+
+    def as_yaml(self) -> str:
+        """In the words that settings are typed in, without those that do not apply."""
+        values = self.model_dump(mode="json")
+        for section in ("method", "dataset", "model"):
+            values[section] = {k: v for k, v in values[section].items() if v is not None}
+        if self.launcher.name == "local":
+            values["launcher"] = {"name": "local"}
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
     def decay(self, key: Literal["average_decay", "norm_decay"]) -> float:
         """The value that was set, or else the paper's 0.999, lowered to suit a short run."""

@@ -1,0 +1,1 @@
+"""Measuring a trained network, always in float32."""

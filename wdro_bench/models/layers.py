@@ -40,7 +40,8 @@ class NormAct(nn.BatchNorm2d):
 
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.fast):
-            return F.leaky_relu_(super().forward(x), self.slope)
+            y = super().forward(x)
+            return y if self.slope == 1 else F.leaky_relu_(y, self.slope)
         assert self.running_mean is not None and self.running_var is not None
         x = x.contiguous(memory_format=torch.channels_last)
         y, mean, r = NormActivation.apply(x, self.weight, self.bias, self.eps, self.slope)

@@ -24,11 +24,18 @@ def channelwise(values: Tensor) -> Tensor:
     return values[:, None, None]
 
 
-def _project(a: Tensor, x: Tensor, scale: Tensor, mean: Tensor, r: Tensor, full: bool = True) -> Any:
+def _project(
+    a: Tensor, x: Tensor, scale: Tensor, mean: Tensor, r: Tensor, full: bool = True
+) -> Any:
     """s·r·P(a) if `full`, Σ a·x̂ and Σ a."""
     a = a.contiguous(memory_format=torch.channels_last)
     wanted = [full, True, True]
     return aten.native_batch_norm_backward(a, x, scale, None, None, mean, r, True, 0.0, wanted)
+
+
+def _gate(g: Tensor, y: Tensor | None, slope: float) -> Tensor:
+    """m·g, from the activation's output y."""
+    return g if y is None else aten.leaky_relu_backward(g, y, slope, True)
 
 
 class NormActivation(Function):
@@ -39,16 +46,17 @@ class NormActivation(Function):
         ctx: Any, x: Tensor, scale: Tensor, shift: Tensor, eps: float, slope: float
     ) -> tuple[Tensor, ...]:
         y, mean, r = torch.native_batch_norm(x, scale, shift, None, None, True, 0.0, eps)
-        y = F.leaky_relu_(y, slope)
         ctx.slope = slope
-        ctx.save_for_backward(x, scale, y, mean, r)
+        # A slope of 1 is batch norm alone, whose output the caller may change in place.
+        ctx.save_for_backward(x, scale, None if slope == 1 else F.leaky_relu_(y, slope), mean, r)
         ctx.mark_non_differentiable(mean, r)
         return y, mean, r
 
     @staticmethod
     def backward(ctx: Any, g: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
         x, scale, y, mean, r = ctx.saved_tensors
-        return *NormGradient.apply(g, x, scale, y.detach(), mean, r, ctx.slope), None, None
+        y = None if y is None else y.detach()
+        return *NormGradient.apply(g, x, scale, y, mean, r, ctx.slope), None, None
 
 
 class NormGradient(Function):
@@ -56,9 +64,16 @@ class NormGradient(Function):
 
     @staticmethod
     def forward(
-        ctx: Any, g: Tensor, x: Tensor, scale: Tensor, y: Tensor, mean: Tensor, r: Tensor, slope: float
+        ctx: Any,
+        g: Tensor,
+        x: Tensor,
+        scale: Tensor,
+        y: Tensor | None,
+        mean: Tensor,
+        r: Tensor,
+        slope: float,
     ) -> tuple[Tensor, ...]:
-        u = aten.leaky_relu_backward(g, y, slope, True)
+        u = _gate(g, y, slope)
         projected, u_x, u_sum = _project(u, x, scale, mean, r)
         ctx.slope = slope
         ctx.set_materialize_grads(False)
@@ -78,5 +93,5 @@ class NormGradient(Function):
         to_x = (x - channelwise(mean)).mul_(channelwise(-scale * r**3 * k))
         to_x.addcmul_(projected_v, channelwise(-r * u_x / count))
         to_x.addcmul_(projected_u, channelwise(-r * v_x / count))
-        to_g = aten.leaky_relu_backward(projected_v, y, ctx.slope, True)
+        to_g = _gate(projected_v, y, ctx.slope)
         return to_g, to_x, count * r * k, None, None, None, None

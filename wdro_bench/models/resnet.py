@@ -2,11 +2,17 @@
 
 from torch import nn
 
+from wdro_bench.errors import UserError
 from wdro_bench.models.layers import Conv, NormAct
 
 
 def small_resnet(name: str, classes: int, channels: int) -> nn.Module:
-    import torchvision  # takes a second, which the paper's network need not pay
+    try:
+        import torchvision  # takes a second, which the paper's network need not pay
+    except RuntimeError as error:
+        raise UserError(
+            f"model={name} needs a torchvision built for this torch: {error}"
+        ) from error
 
     model: nn.Module = torchvision.models.get_model(name, num_classes=classes)
     model.conv1 = nn.Conv2d(channels, 64, 3, padding=1)

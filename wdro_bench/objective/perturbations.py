@@ -111,7 +111,9 @@ class VirtualAdversarial(_InBall):
                 (curved,) = torch.autograd.grad(slope, origin, direction, retain_graph=True)
                 direction = steepest(curved, self.norm)
         ahead, behind = images + self.size * direction, images - self.size * direction
-        changes = [F.cross_entropy(classify(x), predicted, reduction="none") for x in (ahead, behind)]
+        changes = [
+            F.cross_entropy(classify(x), predicted, reduction="none") for x in (ahead, behind)
+        ]
         return torch.where(per_example(changes[0] >= changes[1], images), ahead, behind), targets
 
 

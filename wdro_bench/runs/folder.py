@@ -1,5 +1,6 @@
 """A run's folder: finding it, and reading and writing its records."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass
@@ -44,6 +45,11 @@ class RunFolder:
         finished = isinstance(record, Result)
         text = record.model_dump_json(indent=2) + "\n"
         replace_file(self.path / (RESULT if finished else RUN), text)
+
+    def record_failure(self, details: str) -> None:
+        # The disk may be the very cause; the summary still names the failure.
+        with contextlib.suppress(OSError):
+            replace_file(self.error, details)
 
     def _read(self, name: str, kind: type[AnyRun]) -> AnyRun | None:
         path = self.path / name

@@ -45,6 +45,9 @@ class Condition(Record):
     """None: the noise follows the run's seed. Always None at level 0."""
 
 
+CLEAN = Condition(level=0)
+
+
 class Measurement(Record):
     condition: Condition
     accuracy: Annotated[float, Field(ge=0, le=100)]
@@ -90,3 +93,7 @@ class Result(Run):
 
     finished: str
     measurements: list[Measurement]
+
+
+def run_name(settings: dict[str, Setting]) -> str:
+    return "{method} on {dataset} ({train_size}), {model}, seed {seed}".format_map(settings)

@@ -84,7 +84,8 @@ def _worth_storing(node: Node) -> bool:
     shape = _shape(node)
     if len(shape) == 1:  # a channel's coefficient, about to be broadcast
         return any(user.target is aten.unsqueeze.default for user in node.users)
-    residual = node.target is aten.add.Tensor and all(_shape(term) == shape for term in node.args)
+    adds = node.target in (aten.add.Tensor, aten.add_.Tensor)
+    residual = adds and all(_shape(term) == shape for term in node.args)
     return len(shape) == 4 and residual and len(node.users) > 1
 
 

@@ -117,7 +117,7 @@ class Trainer:
         groups |= {"buffers": self._buffers("network."), "objective": self._buffers("objective.")}
         if not all(self.state[name].isfinite().all() for name in VECTORS):
             raise RunError(f"the weights are not finite at step {self.steps_done}. Try a lower lr.")
-        return {"step": self.steps_done} | {
+        return {"step": self.steps_done, "channels": self.images.shape[3]} | {
             group: {
                 name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
                 for name, tensor in tensors.items()

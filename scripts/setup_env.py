@@ -1,0 +1,47 @@
+"""Make .venv and install the checkout into it: setup_env.py [EXTRA].
+
+A torch that this Python already has is used where it fits, which saves gigabytes of download.
+"""
+
+import re
+import subprocess
+import sys
+import sysconfig
+import venv
+from importlib import metadata
+from pathlib import Path
+
+if sys.version_info < (3, 11):  # noqa: UP036
+    sys.exit("wdro-bench needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = CHECKOUT / ".venv"
+
+
+def release(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", text)[:2]]
+
+
+def torch_at_hand() -> metadata.Distribution | None:
+    oldest = (CHECKOUT / "pyproject.toml").read_text().partition('"torch>=')[2]
+    found = next(iter(metadata.distributions(name="torch")), None)
+    return found if found and release(found.version) >= release(oldest) else None
+
+
+def main() -> None:
+    wanted = [f"{CHECKOUT}[{sys.argv[1]}]" if sys.argv[1:] else str(CHECKOUT)]
+    if not ENVIRONMENT.exists():
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
+        if torch := torch_at_hand():
+            print(f"Using the installed torch {torch.version}", flush=True)
+            # Unlike --system-site-packages, this also works from inside another environment.
+            packages = sysconfig.get_path("purelib", "venv", {"base": str(ENVIRONMENT)})
+            Path(packages, "torch-at-hand.pth").write_text(f"{torch.locate_file('')}\n")
+            wanted.append(f"torch=={torch.version}")
+    print("Installing into .venv", flush=True)
+    pip = [str(ENVIRONMENT / "bin" / "python"), "-m", "pip", "install", "--no-warn-conflicts"]
+    sys.exit(subprocess.call([*pip, "--quiet", "--editable", *wanted]))
+
+
+if __name__ == "__main__":
+    main()

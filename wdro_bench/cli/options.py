@@ -1,0 +1,45 @@
+"""The arguments that several commands share."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+SETTINGS_HELP = """
+settings (default first; docs/configuration.md has them all):
+  method       wdro, erm, mixup, wdro_mix, wasserstein, adversarial, …; method.gamma=0.004
+  dataset      cifar10, cifar100, shapes, own
+  train_size   all, or a number such as 2500
+  model        wrn28_2, wrn16_1, wrn10_1, resnet18, resnet50; model.depth, model.width
+  noise        [0.01,0.02,0.04], or one level such as 1%
+  seed         1
+  steps        102400; stop_after=N pauses and evaluates at step N
+  device       auto, cpu, cuda, cuda:1
+  engine       fast, reference
+  experiment   presets: table2, table3, figures, cpu, demo, smoke
+  runs_dir     runs
+"""
+
+
+def add_settings(parser: argparse.ArgumentParser, epilog: str | None = SETTINGS_HELP) -> None:
+    parser.epilog = epilog
+    parser.add_argument("settings", nargs="*", metavar="key=value")
+    parser.add_argument(
+        "--config-dir",
+        "-cd",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a folder with your own method/, model/ or experiment/ YAML and Python files",
+    )
+
+
+def pasteable(path: Path) -> str:
+    return shlex.quote(str(path))
+
+
+def split_folder(words: list[str]) -> tuple[Path | None, list[str]]:
+    """A leading RUNS folder, whose name may itself hold `=`, and the settings after it."""
+    if words and ("=" not in words[0] or Path(words[0]).expanduser().is_dir()):
+        return Path(words[0]).expanduser(), words[1:]
+    return None, list(words)

@@ -1,0 +1,77 @@
+"""Accuracy, loss and input-gradient norms of a network, per test image."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from wdro_bench.data.augment import to_input
+from wdro_bench.errors import RunError
+from wdro_bench.models.layers import has_fast_layers
+from wdro_bench.models.wide_resnet import Block
+from wdro_bench.objective.ascent import loss_gradient
+from wdro_bench.training.hardware import full_float32
+
+# Pixels in a batch: on a CPU few enough to stay in cache, on a GPU enough to fill it.
+BATCH_PIXELS = {"cpu": 50 * 32 * 32, "cuda": 500 * 32 * 32}
+
+Attack = Callable[[nn.Module, Tensor, Tensor], Tensor]
+
+
+class Scores(NamedTuple):
+    correct: NDArray[np.bool_]
+    losses: NDArray[np.float32]
+    norms: NDArray[np.float32]
+    """ℓ∞ norms of the input gradient; empty unless asked for."""
+
+    @property
+    def accuracy(self) -> float:
+        return 100 * int(self.correct.sum()) / len(self.correct)
+
+
+class Evaluator:
+    def __init__(self, model: nn.Module, device: torch.device) -> None:
+        """Takes `model` over: it is no longer fit for training."""
+        model = model.to(device).eval().requires_grad_(False)
+        for block in [module for module in model.modules() if isinstance(module, Block)]:
+            block.fold()
+        # Other people's networks may call .view(), which needs the usual layout.
+        self.layout = torch.channels_last if has_fast_layers(model) else torch.contiguous_format
+        self.model, self.device = model.to(memory_format=self.layout), device  # type: ignore[call-overload]
+
+    @full_float32()
+    @torch.no_grad()
+    def scores(
+        self,
+        images: NDArray[np.uint8],
+        labels: NDArray[np.int64],
+        *,
+        gradients: bool = False,
+        attack: Attack | None = None,
+    ) -> Scores:
+        size = max(1, BATCH_PIXELS[self.device.type] // (images.shape[1] * images.shape[2]))
+        pixels, targets = (torch.from_numpy(array).to(self.device) for array in (images, labels))
+        # Filled in place: small tensors kept between large ones would fragment the heap.
+        correct = torch.empty_like(targets, dtype=torch.bool)
+        losses = torch.empty_like(targets, dtype=torch.float32)
+        norms = torch.empty_like(losses)
+        for start in range(0, len(targets), size):
+            part = slice(start, start + size)
+            x, y = to_input(pixels[part]).contiguous(memory_format=self.layout), targets[part]
+            if attack:
+                x = attack(self.model, x, y)
+            if gradients:
+                gradient, logits = loss_gradient(self.model, x, y)
+                norms[part] = gradient.abs().amax((1, 2, 3))
+            else:
+                logits = self.model(x)
+            correct[part] = logits.argmax(1) == y
+            losses[part] = F.cross_entropy(logits, y, reduction="none")
+        if not losses.isfinite().all():
+            raise RunError("the test loss is not finite: training has diverged. Try a lower lr.")
+        found = correct, losses, norms if gradients else norms[:0]
+        return Scores(*(tensor.cpu().numpy() for tensor in found))

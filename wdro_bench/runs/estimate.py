@@ -1,0 +1,73 @@
+"""How long runs will take and how much disk they need, without importing torch."""
+
+import shutil
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from wdro_bench.runs.records import Run, Setting
+
+Settings = Mapping[str, Setting]
+
+# Multiply-adds per 32×32 image, and weights.
+KNOWN_MODELS = {"resnet18": (556e6, 11.2e6), "resnet50": (1298e6, 23.5e6)}
+# Multiply-adds a second, for a folder with no run to go by.
+ASSUMED_RATES = {"cpu": 2e11, "cuda": 3e13}
+BYTES_PER_WEIGHT = 16  # the weight, its average and Adam's two moments
+KIND = ("model", "batch_size", "engine", "method.penalty", "method.perturbation")
+
+
+def _model_size(name: str) -> tuple[float, float]:
+    """A model of the user's own is taken for the paper's."""
+    if name in KNOWN_MODELS:
+        return KNOWN_MODELS[name]
+    depth, _, width = name.removeprefix("wrn").partition("_")
+    layers, channels = ((int(depth) - 4) / 3, 16 * int(width)) if width.isdigit() else (8, 32)
+    # Each stage doubles the channels and quarters the positions, so all three cost alike.
+    first_stage = 9 * channels**2 * (layers - 0.5)
+    return 3 * 32 * 32 * first_stage, (1 + 4 + 16) * first_stage
+
+
+def work_per_step(settings: Settings) -> float:
+    passes = 6 if "method.penalty" in settings else 3
+    passes += 2 * int(settings.get("method.inner_steps", 0))
+    slowdown = 3 if settings["engine"] == "reference" else 1
+    return _model_size(str(settings["model"]))[0] * int(settings["batch_size"]) * passes * slowdown
+
+
+def disk_bytes(settings: Settings) -> float:
+    return BYTES_PER_WEIGHT * _model_size(str(settings["model"]))[1] + 500e3
+
+
+class Pace:
+    """Seconds per step: from runs of the same kind, else from any run, else a rule of thumb."""
+
+    def __init__(self, records: Iterable[Run], device: str = "auto") -> None:
+        rates = defaultdict(list)
+        for run in records:
+            if run.step and run.train_seconds:
+                rate = work_per_step(run.settings) * run.step / run.train_seconds
+                rates[self._kind(run.settings)].append(rate)
+        self.rates = {kind: statistics.median(found) for kind, found in rates.items()}
+        if self.rates:
+            self.rate, self.basis = statistics.median(self.rates.values()), "by the runs so far"
+        else:
+            gpu = device != "cpu" and (device != "auto" or shutil.which("nvidia-smi"))
+            self.rate = ASSUMED_RATES["cuda" if gpu else "cpu"]
+            self.basis = (
+                f"a rough guess for a {'GPU' if gpu else 'CPU'}; 'wdro-bench bench' measures"
+            )
+
+    @staticmethod
+    def _kind(settings: Settings) -> tuple[Setting | None, ...]:
+        return tuple(settings.get(key) for key in KIND)
+
+    def seconds(self, settings: Settings, steps: int) -> float:
+        return steps * work_per_step(settings) / self.rates.get(self._kind(settings), self.rate)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{max(1, seconds):.0f} s"

@@ -1,0 +1,16 @@
+"""What a worker tells whoever shows the progress."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+
+class Event(NamedTuple):
+    kind: Literal["claimed", "note", "progress", "done", "failed", "stopped"]
+    job: str
+    """The run's id."""
+    text: str = ""
+    step: int = 0
+    seconds_per_step: float = 0
+
+
+Listener = Callable[[Event], None]

@@ -1,0 +1,53 @@
+"""A run is the settings that change its result."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from wdro_bench.config.compose import flatten
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.targets import Target, source_digest
+from wdro_bench.runs.records import DataRecord, Setting
+
+COPIED = {"seed", "steps", "batch_size", "lr", "engine"}
+
+
+def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
+    """One spelling for each setting, so that `train_size=50000` and `all` are the same run."""
+    values: dict[str, Any] = {
+        "dataset": data.name,
+        "fingerprint": data.fingerprint,
+        "train_size": config.train_size or data.train_images,
+        "method": config.method.label,
+        "average_decay": config.decay("average_decay"),
+        "norm_decay": config.decay("norm_decay"),
+        "precision": "fp32" if config.engine == "reference" else config.precision,
+    }
+    values |= config.model_dump(include=COPIED, exclude_defaults=True)
+    method = config.method.model_dump(exclude={"label"}, exclude_defaults=True)
+    values |= flatten(method, "method.")
+    if isinstance(config.model, Target):
+        values |= flatten(config.model.model_dump(), "model.")
+    else:
+        values["model"] = config.model.name
+    for key in [key for key in values if key.endswith("._target_")]:
+        owner, target = key.removesuffix("._target_"), values.pop(key)
+        values |= {owner: target, f"{owner}.source_digest": source_digest(target)}
+    return {k: v if isinstance(v, Setting) else json.dumps(v) for k, v in sorted(values.items())}
+
+
+def digest(settings: dict[str, Setting]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def folder_name(settings: dict[str, Setting]) -> Path:
+    """Readable, and safe to paste into any shell. The digest keeps shortened names apart."""
+
+    def plain(*keys: str) -> str:
+        text = "-".join(str(settings[key]) for key in keys)
+        return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[:80].strip("-.") or "run"
+
+    run = f"{plain('method')}-seed{settings['seed']}-{digest(settings)}"
+    return Path(plain("dataset", "train_size", "model"), run)

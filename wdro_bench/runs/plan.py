@@ -1,0 +1,94 @@
+"""Turns configs into jobs: which run each one is, where it lives and what is left to do."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.data import describe
+from wdro_bench.data.subsets import check_size
+from wdro_bench.errors import RunError, UserError
+from wdro_bench.runs.folder import RunFolder, find_runs
+from wdro_bench.runs.identity import digest, folder_name, settings_of
+from wdro_bench.runs.records import CLEAN, Condition, DataRecord, Result, Run, Setting, run_name
+
+SHARED_KEYS = (
+    "runs_dir",
+    "device",
+    "gpu",
+    "launcher",
+    "compile",
+    "stop_after",
+    "checkpoint_seconds",
+)
+"""These do not make a new run, so sweeping over one would silently train once."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    config: RunConfig
+    data: DataRecord
+    settings: dict[str, Setting]
+    folder: RunFolder
+    conditions: tuple[Condition, ...]
+
+    @functools.cached_property
+    def id(self) -> str:
+        return digest(self.settings)
+
+    @property
+    def name(self) -> str:
+        return run_name(self.settings)
+
+    def unmeasured(self, record: Run) -> list[Condition]:
+        measured = {measurement.condition for measurement in record.measurements}
+        return [condition for condition in self.conditions if condition not in measured]
+
+    def is_done(self, record: Run | None) -> bool:
+        """A run that is already past `stop_after` is left as it is."""
+        if record is None or record.step < self.config.last_step:
+            return False
+        if record.step == self.config.steps:
+            return isinstance(record, Result) and not self.unmeasured(record)
+        return record.step > self.config.last_step or not self.unmeasured(record)
+
+
+def noise_conditions(levels: Iterable[float], noise_seed: int | None) -> tuple[Condition, ...]:
+    return CLEAN, *(Condition(level=level, noise_seed=noise_seed) for level in levels)
+
+
+def plan(configs: Sequence[RunConfig]) -> list[Job]:
+    """One job per distinct run, in the order given."""
+    for key in SHARED_KEYS:
+        if any(getattr(config, key) != getattr(configs[0], key) for config in configs):
+            raise UserError(f"{key} does not make a new run, so a sweep takes one value of it")
+    runs_dir, described = configs[0].runs_dir, functools.cache(describe)
+    if any(path.exists() and not path.is_dir() for path in (runs_dir, *runs_dir.parents)):
+        raise UserError(f"runs_dir={runs_dir} is not a folder")
+    existing = _existing(runs_dir)
+    jobs: dict[str, Job] = {}
+    for config in configs:
+        data = described(config.source)
+        if config.train_size:
+            check_size(config.train_size, data)
+        settings = settings_of(config, data)
+        folder = existing.get(digest(settings)) or RunFolder(runs_dir / folder_name(settings))
+        job = Job(config, data, settings, folder, noise_conditions(config.noise, config.noise_seed))
+        if twin := jobs.get(job.id):
+            job = replace(twin, conditions=tuple(dict.fromkeys(twin.conditions + job.conditions)))
+        jobs[job.id] = job
+    return list(jobs.values())
+
+
+def _existing(runs_dir: Path) -> dict[str, RunFolder]:
+    """Runs by id, wherever they have been moved. Of merged copies, the furthest counts."""
+    found = []
+    for folder in find_runs(runs_dir):
+        try:
+            if record := folder.read():
+                found.append(((record.step, len(record.measurements)), record.id, folder))
+        except RunError:
+            # Claimed by its name, so that the job reports the damage and does not start afresh.
+            found.append(((0, 0), folder.path.name.rpartition("-")[2], folder))
+    return {id: folder for _, id, folder in sorted(found, key=lambda entry: entry[0])}

@@ -1,0 +1,41 @@
+"""Finds the mistakes that only show once the data is loaded or torch is imported."""
+
+from collections.abc import Sequence
+
+import torch
+
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.targets import Target
+from wdro_bench.data import Dataset, load
+from wdro_bench.data.augment import to_input
+from wdro_bench.data.subsets import training_subset
+from wdro_bench.errors import UserError
+from wdro_bench.models.build import build_model
+from wdro_bench.objective.build import build_objective
+from wdro_bench.runs.plan import Job
+
+
+def check_jobs(jobs: Sequence[Job]) -> None:
+    """Downloads what is missing. Raises a UserError, so that a sweep stops before it trains."""
+    for source in dict.fromkeys(job.config.source for job in jobs):
+        data = load(source)
+        configs = [job.config for job in jobs if job.config.source == source]
+        for size in {config.train_size for config in configs if config.train_size}:
+            training_subset(data.train_labels, size, seed=0)
+        own = {repr((c.model, c.method)): c for c in configs if c.has_own_code}
+        for config in own.values():
+            _check_own_code(config, data)
+
+
+def _check_own_code(config: RunConfig, data: Dataset) -> None:
+    classes, images = data.record.classes, to_input(torch.from_numpy(data.train_images[:2]))
+    build_objective(config.method, classes)
+    if isinstance(config.model, Target):
+        model = build_model(config.model, classes, images.shape[1], config.seed)
+        problem = f"model {config.model.target}, given images of shape {list(images.shape)},"
+        try:
+            shape = list(model.eval()(images.contiguous()).shape)
+        except Exception as error:  # the user's code can raise anything
+            raise UserError(f"{problem} raised {type(error).__name__}: {error}") from error
+        if shape != [2, classes]:
+            raise UserError(f"{problem} gave shape {shape}, not logits of shape [2, {classes}]")
