@@ -134,3 +134,11 @@ def test_claims_are_about_the_papers_methods_and_each_scale_apart(cli):
     cli("report", "--no-figures", "--columns", "steps")
     first = [(claim["runs"], claim["verdict"]) for claim in read_table(OUT, "claims")][::4]
     assert first == [("paper's protocol", H), ("other settings", F)]
+
+
+def test_pairing_by_seed_can_settle_a_claim(cli):
+    for method, gain in zip(METHODS, (0, 1, 0, 1), strict=True):
+        write_cell(RUNS, method, [70] * 5, list(50 + gain + (30 + gain) * SPREAD), {"steps": 3000})
+    for words, verdict in ([], U), (["--paired"], H):
+        cli("report", "--no-figures", *words)
+        assert read_table(OUT, "claims")[0]["verdict"] == verdict

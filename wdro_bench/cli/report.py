@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY",
         help="compare this setting's values within a row, as methods are",
     )
-    add("--paired", action="store_true", help="pair the pairwise comparisons by seed")
+    add("--paired", action="store_true", help="pair the comparisons and the claims by seed")
     add("--holm", action="store_true", help="add Holm's correction to the pairwise comparisons")
     add("--no-figures", action="store_true", help="skip the figures, which take most of the time")
     add(

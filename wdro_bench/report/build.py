@@ -46,12 +46,13 @@ def build_report(root: Path, options: Options) -> Report:
     # The paper is about its own four methods, whatever the user's tables compare.
     by_method = Scores(arrange(runs)) if options.columns else scores
     study, measured = scores.study, bool(scores.table2)
-    matches, claims = find_matches(by_method), judge_claims(by_method) if measured else []
+    matches = find_matches(by_method)
+    claims = judge_claims(by_method, by_seed=options.paired) if measured else []
 
     main = [table2(scores)] if measured else []
     main += [table3(scores)] if scores.table3 else []
     shifts = {shift: shift_table(scores, shift) for shift in scores.shifts}
-    verdicts = [claims_table(by_method, claims)] if measured else []
+    verdicts = [claims_table(by_method, claims, by_seed=options.paired)] if measured else []
     missing = missing_table(study)
     beside = [matches_table(by_method, matches)] if matches else []
     costs = [cost_table(scores)] if measured else []
@@ -75,7 +76,8 @@ def build_report(root: Path, options: Options) -> Report:
     printed += [_shortened(comparisons)] if options.paired or options.holm else []
     printed += [_shortened(_doubtful_first(table, matches)) for table in beside]
     printed += [*verdicts, _shortened(missing)]
-    closing = "\n".join(map(printable, [*summary, *figures.notes, *causes]))
+    unsaid = [line for line in summary if not (main and line in main[0].caption)]
+    closing = "\n".join(map(printable, [*unsaid, *figures.notes, *causes]))
     failures = [f"differs from the paper: {m.title}" for m in matches if m.verdict == "differs"]
     failures += [f"claim fails ({c.scope}): {c.statement}" for c in claims if c.answer is False]
     return Report(

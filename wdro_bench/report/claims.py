@@ -5,7 +5,7 @@ points, and None when the test cannot tell or runs are lacking.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -13,12 +13,13 @@ import numpy as np
 
 from wdro_bench.report import paper
 from wdro_bench.report.contests import Contest, Scores, is_clean
-from wdro_bench.report.stats import Difference, paired, summarise, welch
+from wdro_bench.report.stats import Difference, paired, unpaired
 from wdro_bench.report.study import Method, Setup, base_name, group, protocol_note
 from wdro_bench.report.table import Cell, Column, Table
 from wdro_bench.report.traces import Gradients, gradient_setup, read_gradients
-from wdro_bench.report.wording import condition_title, count, listing
+from wdro_bench.report.wording import condition_title, listing
 
+Test = Callable[[Mapping[int, float], Mapping[int, float]], Difference | None]
 Answer = bool | None
 Checks = list[tuple[str, Answer]]
 """Each part of a claim by name, and its answer."""
@@ -65,39 +66,39 @@ def _players(setup: Setup) -> dict[str, Method]:
     return players
 
 
-def _exceeds(contest: Contest, higher: str, lower: str) -> Answer:
+def _exceeds(contest: Contest, higher: str, lower: str, test: Test) -> Answer:
     samples = {name: contest.samples.get(m) for name, m in _players(contest.setup).items()}
     a, b = samples.get(higher), samples.get(lower)
-    return _positive(welch(a.summary, b.summary)) if a and b else None
+    return _positive(test(a.by_seed, b.by_seed)) if a and b else None
 
 
 def _place(contest: Contest) -> str:
     return f"{contest.setup.title()}, {condition_title(contest.condition)}"
 
 
-def _wins_under_noise(contests: Iterable[Contest]) -> Checks:
+def _wins_under_noise(contests: Iterable[Contest], test: Test) -> Checks:
     return [
-        (_place(c), some(every(_exceeds(c, p, u) for u in UNPENALISED) for p in PENALISED))
+        (_place(c), some(every(_exceeds(c, p, u, test) for u in UNPENALISED) for p in PENALISED))
         for c in contests
     ]
 
 
-def _smaller_drops(contests: Iterable[Contest]) -> Checks:
+def _smaller_drops(contests: Iterable[Contest], test: Test) -> Checks:
     titles = paper.METHOD_TITLES
     return [
-        (f"{titles[p]} against {titles[u]} ({_place(c)})", _exceeds(c, u, p))
+        (f"{titles[p]} against {titles[u]} ({_place(c)})", _exceeds(c, u, p, test))
         for c, p, u in product(contests, PENALISED, UNPENALISED)
     ]
 
 
-def _lower_quartiles(gradients: dict[str, dict[int, Gradients]]) -> Checks:
+def _lower_quartiles(gradients: dict[str, dict[int, Gradients]], test: Test) -> Checks:
     checks: Checks = []
     for (penalised, twin), (name, q) in product(paper.UNPENALISED_TWIN.items(), QUARTILES.items()):
         a, b = (
-            [float(np.percentile(g.final_norms, q)) for g in gradients.get(method, {}).values()]
-            for method in (twin, penalised)
+            {s: float(np.percentile(g.final_norms, q)) for s, g in gradients.get(m, {}).items()}
+            for m in (twin, penalised)
         )
-        answer = _positive(welch(summarise(a), summarise(b))) if a and b else None
+        answer = _positive(test(a, b)) if a and b else None
         checks.append((f"the {name} of {paper.METHOD_TITLES[penalised]}", answer))
     return checks
 
@@ -114,11 +115,10 @@ def _c1_below_c2(gradients: dict[str, dict[int, Gradients]]) -> Checks:
 
 def _claim(statement: str, scope: str, checks: Checks, unit: str, context: str) -> Claim:
     answers = Counter(answer for _, answer in checks)
-    evidence = f"Holds in {answers[True]} of {count(len(checks), unit)}." if checks else ""
+    sentences = [f"{unit}: {answers[True]} for, {answers[False]} against, {answers[None]} open."]
     if answers[False]:
-        evidence += f" Reversed: {listing(f'[{name}]' for name, a in checks if a is False)}."
-    if answers[None]:
-        evidence += f" Undecided in {answers[None]}."
+        sentences.append(f"Against: {listing(f'[{name}]' for name, a in checks if a is False)}.")
+    evidence = " ".join(sentences) if checks else ""
     return Claim(statement, scope, every(answers), f"{evidence} {context}".strip())
 
 
@@ -133,7 +133,7 @@ def _lacking(setups: Sequence[Setup]) -> str:
     return " ".join(sentences + ([f"Judged on {listing(variants)}."] if variants else []))
 
 
-def _judge(scores: Scores, setups: Sequence[Setup], scope: str) -> list[Claim]:
+def _judge(scores: Scores, setups: Sequence[Setup], scope: str, test: Test) -> list[Claim]:
     within = set(setups)
     noisy = [c for c in scores.table2 if c.setup in within and not is_clean(c)]
     drops = [c for c in scores.table3 if c.setup in within]
@@ -149,35 +149,40 @@ def _judge(scores: Scores, setups: Sequence[Setup], scope: str) -> list[Claim]:
     return [
         _claim(
             "Under noise, a penalised method beats both unpenalised ones in every row of Table 2.",
-            *(scope, _wins_under_noise(noisy), "row", on_rows),
+            *(scope, _wins_under_noise(noisy, test), "Rows", on_rows),
         ),
         _claim(
             "Penalised methods drop less than unpenalised ones at every level of Table 3.",
-            *(scope, _smaller_drops(drops), "comparison", on_drops),
+            *(scope, _smaller_drops(drops, test), "Comparisons", on_drops),
         ),
         _claim(
             "The penalty lowers all three quartiles of the gradient norm.",
-            *(scope, _lower_quartiles(gradients) if setup else [], "comparison", on_gradients),
+            *(
+                scope,
+                _lower_quartiles(gradients, test) if setup else [],
+                "Comparisons",
+                on_gradients,
+            ),
         ),
         _claim(
             "The median gradient norm is lower in C1 than in C2.",
-            *(scope, _c1_below_c2(gradients), "method", on_gradients),
+            *(scope, _c1_below_c2(gradients), "Methods", on_gradients),
         ),
     ]
 
 
-def judge_claims(scores: Scores) -> list[Claim]:
+def judge_claims(scores: Scores, *, by_seed: bool) -> list[Claim]:
     """Runs under the paper's protocol are judged apart from the rest."""
     by_protocol = group(scores.study.setups, lambda setup: setup.follows_paper)
     return [
         claim
         for follows, scope in ((True, "paper's protocol"), (False, "other settings"))
         if follows in by_protocol
-        for claim in _judge(scores, by_protocol[follows], scope)
+        for claim in _judge(scores, by_protocol[follows], scope, paired if by_seed else unpaired)
     ]
 
 
-def claims_table(scores: Scores, claims: Sequence[Claim]) -> Table:
+def claims_table(scores: Scores, claims: Sequence[Claim], *, by_seed: bool) -> Table:
     scoped = len({claim.scope for claim in claims}) > 1
     columns = [Column("Claim", "prose"), Column("Verdict", "label"), Column("Evidence", "prose")]
     return Table(
@@ -188,8 +193,9 @@ def claims_table(scores: Scores, claims: Sequence[Claim]) -> Table:
             [*[c.scope] * scoped, c.statement, Cell(c.verdict, c.answer is False), c.evidence]
             for c in claims
         ],
-        "A claim holds when every comparison in it is significant at 5% over seeds, and fails "
-        "when one is significantly reversed. Penalised: WDRO and WDRO+MIX. C1: the test images "
+        "A claim holds when every comparison in it is significant at 5% over seeds "
+        f"({'paired' if by_seed else 'Welch'} tests), and fails when one is significantly "
+        "reversed. Penalised: WDRO and WDRO+MIX. C1: the test images "
         "classified correctly both clean and under 1% noise; C2: all others. "
         + protocol_note(run for run in scores.study.runs if run.finished),
         [

@@ -45,7 +45,8 @@ def add_legend(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
     """Above the panels, which keep their size however many entries there are."""
     width, height = figure.get_size_inches()
     longest = max(len(title) for title, _ in entries) + 6
-    across = min(len(entries), max(1, int(width * CHARACTERS_PER_INCH / longest)))
+    down = math.ceil(len(entries) / max(1, int(width * CHARACTERS_PER_INCH / longest)))
+    across = math.ceil(len(entries) / down)
     labels = [_wrapped(title, width - 0.6) for title, _ in entries]
     lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
     figure.set_size_inches(width, height + 0.17 * lines)

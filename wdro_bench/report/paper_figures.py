@@ -160,6 +160,9 @@ def _boxes(
         panel.grid(False, axis="x")
         _decades(panel.yaxis)
         _legend(panel, entries)
+    bottom, top = axes[0].get_ylim()
+    if np.floor(top) - np.ceil(bottom) < 1:  # a scale needs two marks
+        axes[0].set_ylim(np.floor(bottom), np.ceil(top))
     return figure
 
 
@@ -171,7 +174,7 @@ def _histograms(
         m: _log_norms(np.concatenate([g.final_norms for g in gs])) for m, gs in gradients.items()
     }
     every = np.concatenate(list(logs.values()))
-    edges = np.linspace(every.min() - 0.5, every.max() + 0.5, BINS + 1)
+    edges = np.linspace(np.floor(every.min() - 0.1), np.ceil(every.max() + 0.1), BINS + 1)
     for panel, methods in zip(axes, sets, strict=True):
         entries: list[tuple[str, Line2D]] = []
         for method in methods:

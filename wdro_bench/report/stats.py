@@ -70,6 +70,10 @@ def welch(a: Summary, b: Summary) -> Difference:
     )
 
 
+def unpaired(a: Mapping[int, float], b: Mapping[int, float]) -> Difference:
+    return welch(summarise(a.values()), summarise(b.values()))
+
+
 def paired(a: Mapping[int, float], b: Mapping[int, float]) -> Difference | None:
     """Over the seeds that both have; None if they share none."""
     if not (seeds := a.keys() & b.keys()):
