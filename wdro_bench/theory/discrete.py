@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from wdro_bench.errors import UserError
@@ -38,7 +38,7 @@ class DiscreteWorstCase:
 class Shortlist(NamedTuple):
     """For a block of points, the candidates worth moving to, nearest first."""
 
-    candidates: NDArray[np.int32]
+    candidates: inputs.Indices
     costs: Floats
 
 
@@ -86,7 +86,7 @@ def _shortlists(
 
     Also gives each point's distance to its nearest candidate.
     """
-    by_loss = np.argsort(-losses, kind="stable").astype(np.int32)
+    by_loss = np.argsort(-losses, kind="stable")
     distances_from = DistancesTo(candidates[by_loss], norm)
     rows = max(BLOCK_ROWS, BLOCK_PAIRS // len(candidates))
     shortlists, nearest = [], []
@@ -125,4 +125,4 @@ def _allocate(
         return dual.Choice(*map(np.concatenate, zip(*blocks, strict=True)))
 
     nearest = choose(0.0, width=1)
-    return dual.allocate(choose, nearest, weights, max(budget, weights @ nearest.cost))
+    return dual.allocate(choose, nearest, weights, max(budget, float(weights @ nearest.cost)))

@@ -60,14 +60,14 @@ def allocate(
         cheap = dear
     while (extra_cost := weights @ (dear.cost - cheap.cost)) > 0:
         price = float(weights @ (dear.loss - cheap.loss) / extra_cost)
-        found = choose(price)
-        fits = weights @ found.cost <= budget
-        rival = cheap if fits else dear
-        loss, cost = weights @ (found.loss - rival.loss), weights @ (found.cost - rival.cost)
+        # The dear choice may be vast, and its rounding would hide a real gain. So break the tie
+        # against it, and measure from the cheap one.
+        found = choose(price * (1 + 1e-14))
+        loss, cost = weights @ (found.loss - cheap.loss), weights @ (found.cost - cheap.cost)
         if loss - price * cost <= 1e-13 * abs(loss):
             break
-        cheap, dear = (found, dear) if fits else (cheap, found)
-    share = _fill(weights * (dear.cost - cheap.cost), budget - weights @ cheap.cost)
+        cheap, dear = (found, dear) if weights @ found.cost <= budget else (cheap, found)
+    share = _fill(weights * (dear.cost - cheap.cost), budget - float(weights @ cheap.cost))
     value = weights @ (cheap.loss + share * (dear.loss - cheap.loss))
     return Allocation(float(value), price, cheap.option, dear.option, share)
 

@@ -75,8 +75,9 @@ def draw_rates(errors: pd.DataFrame) -> Figure:
     for panel, (p, of_order) in zip(panels, errors.groupby("p"), strict=True):
         for index, (name, series) in enumerate(of_order.groupby("estimate", sort=False)):
             # Two pairs of estimates nearly coincide, so the perturbed ones are dashed and hollow.
-            look = {"linestyle": "--", "markerfacecolor": "none"} if "β" in name else {}
-            panel.plot(series.radius, series.error, label=name, **line_style(index), **look)
+            look = line_style(index)
+            look.update({"linestyle": "--", "markerfacecolor": "none"} if "β" in name else {})
+            panel.plot(series.radius, series.error, label=name, **look)
         panel.set(title=f"Order p = {p:g}", ylabel="Error against the\ntrue worst case")
     return _finish(figure, panels, "Radius α")
 

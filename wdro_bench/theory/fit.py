@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import qr
 from scipy.special import expit
 
 from wdro_bench.errors import RunError, UserError, require
@@ -31,7 +32,7 @@ def fit_linear(
 ) -> LinearWorstCase:
     """The `theta` (and `intercept`, if asked for) of least `linear_worst_case`, with that value."""
     problem = checked_problem(X, y, loss, radius, norm, shift, weights)
-    if intercept not in (True, False):
+    if not isinstance(intercept, int | np.bool_) or intercept not in (0, 1):
         raise UserError(f"intercept must be True or False, not {intercept!r}")
     check_size("X", problem.X.shape[1], MAX_COLUMNS, "columns")
     check_size("X", problem.X.size, MAX_ENTRIES[loss], f"entries with the {loss} loss")
@@ -58,8 +59,8 @@ class Program:
         features /= self.x_unit
         self.y_centre, self.y_unit = 0.0, 1.0
         if problem.loss == "squared":
-            self.y_centre = weights @ y * intercept
-            self.y_unit = np.sqrt(weights @ (y - self.y_centre) ** 2) or 1.0
+            self.y_centre = float(weights @ y) * intercept
+            self.y_unit = float(weights @ (y - self.y_centre) ** 2) ** 0.5 or 1.0
         self.targets = (y - self.y_centre) / self.y_unit
         self.variable = self.cp.Variable(self.design.shape[1])
 
@@ -91,7 +92,7 @@ def _triangle(rows: Floats, weights: Floats) -> Floats:
     triangle = rows[:0]
     for start in range(0, len(rows), block):
         scaled = rows[start : start + block] * np.sqrt(weights[start : start + block, None])
-        triangle = np.linalg.qr(np.vstack([triangle, scaled]), mode="r")
+        triangle = qr(np.vstack([triangle, scaled]), mode="raw")[1]
     return triangle
 
 

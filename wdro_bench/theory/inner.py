@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wdro_bench.objective.norms import conjugate, steepest, vector_norm
+from wdro_bench.objective.norms import steepest, vector_norm
 from wdro_bench.theory.dual import relative_cost
 from wdro_bench.theory.first_order import Ball
 from wdro_bench.theory.landscape import Landscape, Probe
@@ -54,11 +54,11 @@ class InnerProblem:
     def better(self, first: Probe, second: Probe) -> Probe:
         return second.where(self.payoff(second) > self.payoff(first), first)
 
-    def aim(self, probe: Probe) -> tuple[Tensor, Tensor]:
-        """The best moves if h were linear, at most about twice as long, and what they promise."""
+    def aim(self, probe: Probe, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """The best moves along `directions` if h were linear, and the gain they promise."""
         radius, p, norm = self.ball.radius, self.ball.p, self.ball.norm
         lengths = vector_norm(probe.moves, norm)
-        slopes = vector_norm(probe.gradients, conjugate(norm))
+        slopes = (probe.gradients * directions).sum(1).clamp_min(0)
         pull = (radius * slopes / (self.price * p)).nan_to_num(0)
         if self.ball.is_bottleneck:
             wanted = torch.full_like(lengths, radius)
@@ -68,25 +68,36 @@ class InnerProblem:
         else:
             wanted = radius * pull ** (1 / (p - 1))
         wanted = wanted.minimum(2 * lengths + radius).clamp_max(REACH * self.span)
-        moves = wanted[:, None] * steepest(probe.gradients, norm)
+        moves = wanted[:, None] * directions
         rise = (probe.gradients * (moves - probe.moves)).sum(1)
         promise = rise - self.price * (self.costs(probe._replace(moves=moves)) - self.costs(probe))
         return moves, promise.clamp_min(0)
 
     def climb(self, probe: Probe, most_steps: int = CLIMB_STEPS) -> Probe:
-        """Conditional-gradient ascent to a local maximum, with a step length for each point."""
-        steps, payoff = torch.ones_like(probe.losses), self.payoff(probe)
-        for _ in range(most_steps):
-            target, promise = self.aim(probe)
-            resolved = steps * promise <= 4 * self.landscape.precision * probe.losses.abs()
-            if resolved.all() or self.landscape.mean(steps * promise) < self.negligible:
+        """Conditional-gradient ascent to a local maximum, with a step length for each point.
+
+        The steepest direction in ℓ1 or ℓ∞ is a corner, and would zigzag to a maximum on a face. So
+        there every other step turns only part of the way towards it.
+        """
+        norm, landscape = self.ball.norm, self.landscape
+        kinds = 2 if norm in (1, math.inf) else 1
+        sizes, payoff, idle = probe.losses.new_ones(kinds, len(probe.losses)), self.payoff(probe), 0
+        for count in range(most_steps):
+            kind = count % kinds
+            turn = _turned(probe, sizes[kind], norm) if kind else steepest(probe.gradients, norm)
+            target, promise = self.aim(probe, turn)
+            steps = sizes[kind].clamp_max(1)
+            promise = steps * promise
+            resolved = (promise <= 4 * landscape.precision * probe.losses.abs()).all()
+            idle = idle + 1 if resolved or landscape.mean(promise) < self.negligible else 0
+            if idle == kinds:
                 break
-            trial = self.landscape.probe(probe.moves.lerp(target, steps[:, None]))
+            trial = landscape.probe(probe.moves.lerp(target, steps[:, None]))
             gain = self.payoff(trial) - payoff
             probe, payoff = trial.where(gain > 0, probe), payoff + gain.where(gain > 0, 0)
             # The top of the parabola through the promised slope and the gain that came of it.
-            factor = (0.5 / (1 - gain / (steps * promise)).clamp_min(0)).nan_to_num(0)
-            steps = (steps * factor.clamp(0.1, 4)).clamp_max(1)
+            factor = (0.5 / (1 - gain / promise).clamp_min(0)).nan_to_num(1)
+            sizes[kind] = (sizes[kind] * factor.clamp(0.1, 4)).clamp_max(1e6 if kind else 1)
         return probe
 
     def search(self, best: Probe, restarts: int, rng: np.random.Generator) -> Probe:
@@ -106,7 +117,7 @@ class InnerProblem:
 
     def headroom(self, probe: Probe) -> Tensor:
         """An estimate of what is left to gain near `probe`; zero at a local maximum."""
-        return self.aim(probe)[1]
+        return self.aim(probe, steepest(probe.gradients, self.ball.norm))[1]
 
     def is_concave(self, smoothness: float | None) -> bool:
         euclidean = self.ball.p == self.ball.norm == 2
@@ -129,3 +140,15 @@ class InnerProblem:
         lengths = vector_norm(probe.moves, self.ball.norm)
         outward = (probe.gradients * probe.moves).sum(1) / (self.ball.p * self.costs(probe))
         return outward.where(lengths > REACH * self.span / 4, 0)
+
+
+def _turned(probe: Probe, sizes: Tensor, norm: float) -> Tensor:
+    """The moves' directions, pushed along the gradient and projected on the ℓ1 or ℓ∞ unit ball."""
+    direction = (probe.moves / vector_norm(probe.moves, norm)[:, None]).nan_to_num(0)
+    push = (probe.gradients / vector_norm(probe.gradients, math.inf)[:, None]).nan_to_num(0)
+    pushed = direction + sizes.clamp_min(1)[:, None] * push
+    if norm == math.inf:
+        return pushed.clamp(-1, 1)
+    largest_first = pushed.abs().sort(1, descending=True).values
+    excess = (largest_first.cumsum(1) - 1) / torch.arange(1, pushed.shape[1] + 1)
+    return pushed.sign() * (pushed.abs() - excess.amax(1, keepdim=True).clamp_min(0)).clamp_min(0)

@@ -88,7 +88,7 @@ def as_count(name: str, value: Any, least: int) -> int:
 
 
 def check_choice(name: str, value: str, valid: Sequence[str]) -> None:
-    if value not in valid:
+    if str(value) not in valid:
         raise UserError(f"unknown {name} {value!r}. {suggest(str(value), valid)}")
 
 

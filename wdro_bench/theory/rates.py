@@ -34,13 +34,13 @@ def approximation_errors(orders: Sequence[float], radii: Sequence[float]) -> pd.
     """A row per order, radius and estimate, with its error and that error's slope in the radius."""
     orders = sorted({inputs.as_number("p", p, 2, infinite=True) for p in orders})
     radii = sorted({inputs.as_number("radii", radius) for radius in radii}, reverse=True)
-    if len(radii) < 2 or radii[-1] == 0:
-        raise UserError("radii must hold two or more different positive values, to give a slope")
+    if len(radii) < 2 or not 0 < radii[-1] < radii[0] <= 1:
+        raise UserError("radii must hold two or more different values above 0 and at most 1")
     rows = pd.DataFrame([row for p in orders for radius in radii for row in _errors_at(p, radius)])
     return rows.assign(slope=log_slopes(rows, ["p", "estimate"], "radius", "error"))
 
 
-def _errors_at(p: float, radius: float) -> list[dict[str, float | str]]:
+def _errors_at(p: float, radius: float) -> list[dict[str, object]]:
     truth = smooth_worst_case(wavy_loss, POINTS, radius=radius, p=p, smoothness=SMOOTHNESS)
     linearised = first_order_worst_case(wavy_loss, POINTS, radius=radius, p=p)
     estimates = {"plain risk": linearised.risk, "eq. (7)": linearised.value}

@@ -147,11 +147,11 @@ def _close_gap(
     Gives the best mixture, and the last inner problem with its best moves.
     """
     landscape, origin = inner.landscape, inner.landscape.origin
-    noise = 64 * landscape.precision * landscape.mean(moved.losses.abs())
     recent = [moved]
     mixture = _best_mixture(inner, [origin, moved])
 
     def is_closed(best: Probe) -> bool:
+        noise = 64 * landscape.precision * landscape.mean(best.losses.abs())
         rise = mixture.value - landscape.risk
         allowed = np.clip(landscape.mean(inner.headroom(best)), GAP * rise, ROUGH_GAP * rise)
         return inner.dual_value(best) - mixture.value <= allowed + noise
