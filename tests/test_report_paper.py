@@ -11,8 +11,12 @@ from fake_runs import (
     write_cell,
     write_gradients,
     write_paper_sweep,
+    write_run,
 )
 from scipy import stats
+
+from wdro_bench.config.compose import compose_runs
+from wdro_bench.runs.plan import plan
 
 RUNS = Path("runs")
 OUT = RUNS / "report"
@@ -142,3 +146,12 @@ def test_pairing_by_seed_can_settle_a_claim(cli):
     for words, verdict in ([], U), (["--paired"], H):
         cli("report", "--no-figures", *words)
         assert read_table(OUT, "claims")[0]["verdict"] == verdict
+
+
+def test_the_table2_preset_is_the_papers_sweep(cli):
+    for job in plan(compose_runs(["experiment=table2"], sweep=True)):
+        write_run(RUNS, "", 0, {0: 50}, job.settings, official=job.data.official)
+    out = cli("report", "--no-figures").out
+    assert "160 finished runs." in out
+    assert "covering 32 of the 88 published" in out
+    assert "Missing" not in out

@@ -60,8 +60,8 @@ def build_report(root: Path, options: Options) -> Report:
     figures, causes = _figures(scores) if options.figures else (Section("Figures"), [])
     sections = [
         Section("Results", main),
-        Section("Beside the paper", verdicts + beside),
         figures,
+        Section("Beside the paper", verdicts + beside),
         Section("Shifts and cost", [*shifts.values(), *costs]),
         Section("Statistics", [comparisons]),
         Section("Settings", [settings_table(study)]),

@@ -129,7 +129,7 @@ def _lacking(setups: Sequence[Setup]) -> str:
     variants = [
         m.title for p in players for m in p.values() if not paper.is_paper_method(m.settings)
     ]
-    sentences = [f"Lacks {listing(absent)}."] if absent else []
+    sentences = [f"Lacks the paper's {listing(absent)}."] if absent else []
     return " ".join(sentences + ([f"Judged on {listing(variants)}."] if variants else []))
 
 

@@ -103,9 +103,10 @@ def draw_chart(chart: Chart, styles: dict[Method, dict[str, Any]]) -> Iterator[P
         for panel, drawn in zip(shown, axes, strict=True):
             for method, curve in panel.curves.items():
                 _draw_curve(drawn, curve, styles[method])
+            if (cell := drawn.get_subplotspec()) and cell.is_first_col():
+                drawn.set_ylabel("Test accuracy (%)")
             _mark_x(drawn, (x for curve in panel.curves.values() for x in curve), chart.logarithmic)
         figure.supxlabel(plain(chart.x_label))
-        figure.supylabel("Test accuracy (%)")
         methods = [method for method in styles if any(method in p.curves for p in shown)]
         add_legend(figure, [(m.title, Line2D([], [], **styles[m])) for m in methods])
         yield Picture(

@@ -17,7 +17,10 @@ def write_files(out: Path, files: Mapping[str, str | bytes]) -> None:
         out.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise UserError(f"cannot make the folder {out}: {error.strerror}. Choose --out.") from error
-    contents = {name: c.encode() if isinstance(c, str) else c for name, c in sorted(files.items())}
+    contents = {
+        name: c.encode(errors="replace") if isinstance(c, str) else c
+        for name, c in sorted(files.items())
+    }
     present = {path.name: path for path in out.iterdir()}
     lines = (
         present[MANIFEST].read_text(errors="replace").splitlines() if MANIFEST in present else []
