@@ -1,6 +1,8 @@
 """Linear models that minimise the exact worst-case risk, by conic programming."""
 
+import math
 import warnings
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from wdro_bench.theory.linear import LinearProblem, LinearWorstCase, checked_pro
 MAX_COLUMNS = 4_000
 MAX_ENTRIES = {"squared": 200_000_000, "logistic": 200_000_000, "hinge": 10_000_000}
 NEWTON_STEPS = 200
+MAX_DENOMINATOR = 1024
 # θ is only as accurate as the square root of the duality gap, so ask for more than the default.
 TOLERANCES = {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11}
 
@@ -75,11 +78,14 @@ class Program:
         exposed = cp.multiply(radius / self.x_unit, self.variable[: self.columns])
         if self.problem.joint:
             exposed = cp.hstack([exposed, radius / self.y_unit])
-        penalty = cp.pnorm(exposed, self.problem.dual_norm, approx=self.problem.dual_norm == 2)
+        # A rational index needs only second-order cones, on which the solver is far more reliable.
+        inverse = Fraction(1 / self.problem.dual_norm).limit_denominator(MAX_DENOMINATOR)
+        penalty = cp.pnorm(exposed, float(1 / inverse) if inverse else math.inf)
         program = cp.Problem(cp.Minimize(misfit + penalty if radius else misfit))
         with warnings.catch_warnings():
             # Stopping a little short of TOLERANCES is expected, and still accurate.
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
+            warnings.filterwarnings("ignore", "pnorm with p=.* is being approximated")
             program.solve(solver=cp.CLARABEL, **TOLERANCES)
         if program.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
             raise RunError(f"the conic solver stopped with status {program.status}")
@@ -117,7 +123,7 @@ def _logistic(program: Program) -> Floats:
         gradient = -(weights * labels * wrong) @ design
         curvature = (design.T * (weights * wrong * (1 - wrong))) @ design
         # The ridge bounds the step along directions in which the loss is flat.
-        curvature += 1e-10 * np.eye(len(current))
+        curvature += 1e-12 * curvature.max() * np.eye(len(current))
         change = program.variable - current
         quadratic = program.cp.quad_form(change, curvature, assume_PSD=True)
         step = program.minimise(gradient @ change + quadratic / 2) - current

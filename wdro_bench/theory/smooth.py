@@ -147,7 +147,7 @@ def _close_gap(
     Gives the best mixture, and the last inner problem with its best moves.
     """
     landscape, origin = inner.landscape, inner.landscape.origin
-    recent = [moved]
+    recent, stuck = [moved], False
     mixture = _best_mixture(inner, [origin, moved])
 
     def is_closed(best: Probe) -> bool:
@@ -160,12 +160,13 @@ def _close_gap(
         inner = replace(inner, price=mixture.price) if round_ else inner
         best = reduce(inner.better, map(inner.climb, [mixture.cheap, mixture.dear]), origin)
         # Restarts are dear, so wait until climbing from the known moves has nothing more to give.
-        if is_closed(best) or round_ == ROUNDS - 1:
+        if searched := is_closed(best) or stuck or round_ == ROUNDS - 1:
             best = inner.search(best, restarts, rng)
         recent = [*recent[1 - RECENT_PROBES :], best]
         closed = is_closed(best)
         mixture = _best_mixture(inner, [origin, mixture.cheap, mixture.dear, *recent])
-        if closed:
+        stuck = math.isclose(mixture.price, inner.price, rel_tol=1e-13)
+        if closed or (stuck and searched):
             break
     return mixture, inner, best
 
