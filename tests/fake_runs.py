@@ -34,7 +34,7 @@ METHODS = {"erm": PLAIN, "wdro": PLAIN | PENALTY, "mixup": MIXED, "wdro_mix": MI
 
 
 def write_run(root, method, seed, accuracy, settings=None, *, step=None, official=True, seconds=60):
-    """`accuracy` is by noise level or by (shift, level, noise seed). Unfinished at `step`."""
+    """`accuracy` is by level, or (shift, level, noise seed[, split]). Unfinished at `step`."""
     own = METHODS.get(method.partition("(")[0], PLAIN)
     settings = PROTOCOL | {"method": method, "seed": seed} | own | (settings or {})
     settings.setdefault("fingerprint", f"of-{settings['dataset']}")
@@ -79,8 +79,10 @@ def write_run(root, method, seed, accuracy, settings=None, *, step=None, officia
 
 
 def _measurement(condition, accuracy):
-    shift, level, seed = condition if type(condition) is tuple else ("salt_pepper", condition, None)
-    condition = {"shift": shift, "level": level, "noise_seed": seed}
+    if not isinstance(condition, tuple):
+        condition = "salt_pepper", condition, None
+    shift, level, seed, split = (*condition, "test")[:4]
+    condition = {"shift": shift, "level": level, "noise_seed": seed, "split": split}
     return {"condition": condition, "accuracy": accuracy, "loss": 1.0}
 
 

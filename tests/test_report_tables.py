@@ -153,6 +153,21 @@ def test_noise_seeds_and_shifts_stay_apart(report):
     assert set(frame[frame.noise == 0.01].accuracy) == {81, 82, 60}
 
 
+def test_validation_accuracy_never_enters_a_test_table(report):
+    held_out = {("salt_pepper", level, None, "validation"): 33 for level in (0, 0.01)}
+    write_run(RUNS, "erm", 1, {0: 90, 0.01: 80} | held_out)
+    report()
+    assert columns("table2", "mean") + columns("table3", "mean") == [
+        ("90.0",),
+        ("80.0",),
+        ("10.0",),
+    ]
+    assert columns("results", "noise", "level", "split")[2:] == [
+        ("", "0.0", "validation"),
+        ("", "0.01", "validation"),
+    ]
+
+
 def test_table2_takes_another_level_when_1_percent_is_absent_or_filtered_out(report):
     write_run(RUNS, "erm", 1, {0: 90, 0.01: 80, 0.05: 60, 0.1: 50})
     assert "under 1% salt" in report()

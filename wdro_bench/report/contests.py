@@ -1,7 +1,7 @@
 """The methods of one setup on one measure, and the paper's rule for which of them are bold."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -10,9 +10,10 @@ from wdro_bench.report import paper
 from wdro_bench.report.results import StoredRun, condition_order
 from wdro_bench.report.stats import DIGITS, Difference, Summary, summarise, welch
 from wdro_bench.report.study import Method, Setup, Study, group
-from wdro_bench.runs.records import CLEAN, SALT_PEPPER, Condition
+from wdro_bench.runs.records import SALT_PEPPER, Condition
 
 Metric = Literal["accuracy", "drop"]
+Split = Literal["test", "validation"]
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,14 @@ def runs_of(contests: Iterable[Contest]) -> list[StoredRun]:
     return list(dict.fromkeys(run for sample in samples for run in sample.values))
 
 
-def _contests(setup: Setup, metric: Metric) -> list[Contest]:
+def _contests(setup: Setup, metric: Metric, split: Split) -> list[Contest]:
     values: dict[Condition, dict[Method, dict[StoredRun, float]]] = defaultdict(dict)
     for method, runs in setup.runs.items():
         for run in runs:
-            clean = run.measurements.get(CLEAN)
+            clean = run.measurements.get(Condition(level=0, split=split))
             for condition, measurement in run.measurements.items():
+                if condition.split != split:
+                    continue
                 value = measurement.accuracy
                 if metric == "drop":
                     if clean is None or condition.level == 0 or condition.shift != SALT_PEPPER:
@@ -83,14 +86,15 @@ class Scores:
     """Every contest of a study, and which of them each table shows."""
 
     study: Study
+    split: Split = "test"
 
     @cached_property
     def accuracy(self) -> list[Contest]:
-        return [c for setup in self.study.setups for c in _contests(setup, "accuracy")]
+        return [c for setup in self.study.setups for c in _contests(setup, "accuracy", self.split)]
 
     @cached_property
     def drops(self) -> list[Contest]:
-        return [c for setup in self.study.setups for c in _contests(setup, "drop")]
+        return [c for setup in self.study.setups for c in _contests(setup, "drop", self.split)]
 
     @cached_property
     def shifts(self) -> list[str]:
@@ -122,9 +126,6 @@ class Scores:
         series = group({c.setup for c in self.drops}, lambda s: s.apart_from("train_size"))
         largest = {max(s, key=lambda one: int(one.settings["train_size"])) for s in series.values()}
         return [c for c in self.drops if c.setup in largest]
-
-    def methods_in(self, contests: Sequence[Contest]) -> list[Method]:
-        return self.study.among(method for contest in contests for method in contest.samples)
 
 
 def is_clean(contest: Contest) -> bool:

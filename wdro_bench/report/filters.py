@@ -9,9 +9,8 @@ from wdro_bench.report.paper import METHOD_TITLES
 from wdro_bench.report.results import StoredRun, condition_fields
 from wdro_bench.report.table import Value
 from wdro_bench.report.wording import show
-from wdro_bench.runs.records import CLEAN
 
-CONDITION_KEYS = tuple(condition_fields(CLEAN))
+CONDITION_KEYS = ("noise", "shift", "level", "noise_seed")
 
 
 @dataclass(frozen=True)
@@ -66,10 +65,10 @@ def select(runs: Sequence[StoredRun], filters: Sequence[Filter]) -> list[StoredR
 
 
 def _keep_conditions(run: StoredRun, rule: Filter) -> StoredRun:
-    """The clean measurement always stays: every drop is taken from it."""
+    """Clean measurements always stay: every drop is taken from one."""
     kept = {
         condition: measurement
         for condition, measurement in run.measurements.items()
-        if condition == CLEAN or rule.accepts(condition_fields(condition)[rule.key])
+        if condition.level == 0 or rule.accepts(condition_fields(condition)[rule.key])
     }
     return replace(run, measurements=kept)

@@ -10,6 +10,7 @@ from wdro_bench.report.results import StoredRun, condition_order
 from wdro_bench.report.study import ROW_KEYS, Method, Setup, Study, group, protocol_note
 from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
 from wdro_bench.report.wording import condition_title, duration, listing, show, value_order
+from wdro_bench.runs.records import total_steps
 
 Row = list[Cell | str]
 
@@ -140,7 +141,7 @@ def _gaps(setup: Setup, method: Method, seeds: set[int]) -> Iterator[tuple[int, 
         if not (run := runs.get(seed)):
             yield seed, "not started"
         elif not run.finished:
-            progress = f"step {run.record.step:,} of {run.record.settings['steps']:,}"
+            progress = f"step {run.record.step:,} of {total_steps(run.record.settings):,}"
             failed = run.folder.error.is_file()
             yield (
                 seed,

@@ -175,6 +175,7 @@ def _histograms(
     }
     every = np.concatenate(list(logs.values()))
     edges = np.linspace(np.floor(every.min() - 0.1), np.ceil(every.max() + 0.1), BINS + 1)
+    left = np.floor(np.percentile(every, 0.5))  # a thin tail would take most of the axis
     for panel, methods in zip(axes, sets, strict=True):
         entries: list[tuple[str, Line2D]] = []
         for method in methods:
@@ -187,7 +188,7 @@ def _histograms(
                         (edges[1:] + edges[:-1]) / 2, density, dashes, color=colour
                     )
                     entries.append((f"{method.title}, {name}", line))
-        panel.set(xlabel=NORM_LABEL, ylabel="Density per decade", xlim=edges[[0, -1]])
+        panel.set(xlabel=NORM_LABEL, ylabel="Density per decade", xlim=(left, edges[-1]))
         _decades(panel.xaxis)
         _legend(panel, entries)
     axes[0].set_ylim(bottom=0)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from wdro_bench.errors import RunError, UserError
 from wdro_bench.report.table import Value
 from wdro_bench.runs.folder import RunFolder, find_runs
-from wdro_bench.runs.records import CLEAN, SALT_PEPPER, Condition, Measurement, Result, Run
+from wdro_bench.runs.records import SALT_PEPPER, Condition, Measurement, Result, Run
 
 if TYPE_CHECKING:
     import pandas
@@ -59,7 +59,7 @@ def _merge(root: Path, copies: list[tuple[RunFolder, Run]]) -> StoredRun:
     measurements: dict[Condition, Measurement] = {}
     for _, record in copies:
         listed = record.measurements if isinstance(record, Result) else []
-        found = {m.condition if m.condition.level else CLEAN: m for m in listed}
+        found = {_canonical(m.condition): m for m in listed}
         # A copy that disagrees was trained apart: its numbers belong to other weights.
         if all(found[c].accuracy == m.accuracy for c, m in measurements.items() if c in found):
             measurements = found | measurements
@@ -67,15 +67,27 @@ def _merge(root: Path, copies: list[tuple[RunFolder, Run]]) -> StoredRun:
     return StoredRun(copies[0][0], place, copies[0][1], measurements, tuple(others))
 
 
-def condition_order(condition: Condition) -> tuple[bool, str, bool, int, float]:
+def _canonical(condition: Condition) -> Condition:
+    """Level 0 of any shift is the clean set."""
+    return condition if condition.level else Condition(level=0, split=condition.split)
+
+
+def condition_order(condition: Condition) -> tuple[str, bool, str, bool, int, float]:
     seed = condition.noise_seed
     shift = condition.shift
-    return shift != SALT_PEPPER, shift, seed is not None, seed or 0, condition.level
+    return (
+        condition.split,
+        shift != SALT_PEPPER,
+        shift,
+        seed is not None,
+        seed or 0,
+        condition.level,
+    )
 
 
 def condition_fields(condition: Condition) -> dict[str, Value]:
-    """`noise` is empty for other shifts, so that selecting on it never mixes two of them."""
-    noise = condition.level if condition.shift == SALT_PEPPER else None
+    """`noise` is empty for other shifts and for validation, so selecting on it mixes nothing."""
+    noise = condition.level if (condition.shift, condition.split) == (SALT_PEPPER, "test") else None
     return {"noise": noise, **condition.model_dump()}
 
 

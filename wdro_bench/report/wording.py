@@ -81,7 +81,8 @@ def level_title(shift: str, level: float) -> str:
 
 def condition_title(condition: Condition) -> str:
     seed = "" if condition.noise_seed is None else f" (noise seed {condition.noise_seed})"
-    return level_title(condition.shift, condition.level) + seed
+    split = "" if condition.split == "test" else f" ({condition.split})"
+    return level_title(condition.shift, condition.level) + seed + split
 
 
 def measure_title(condition: Condition, metric: str) -> str:
