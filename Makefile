@@ -52,7 +52,7 @@ figures: $(INSTALLED) ## Only the 4 runs that Figures 1 to 3 need
 cpu cpu100 curves engines: $(INSTALLED) ## The CPU-scale experiments in results/
 	$(call experiment,$@,$@)
 	mkdir -p results/$@/runs
-	tar -C $(call runs,$@) --exclude=checkpoint.pt --exclude=.lock -cf - . | tar -C results/$@/runs -xf -
+	tar -C $(call runs,$@) --exclude=checkpoint.pt --exclude='.[a-z]*' -cf - . | tar -C results/$@/runs -xf -
 
 theory: $(INSTALLED_DEV) ## Check the approximation rates and risk consistency
 	$(WDRO) theory rates --out results/theory

@@ -14,6 +14,8 @@ batch_size: 64
 lr: 0.002
 average_decay: auto
 norm_decay: auto
+schedule: constant
+validation_size: null
 
 noise: [0.01, 0.02, 0.04]
 noise_seed: null
@@ -30,5 +32,6 @@ gpu:
 
 checkpoint_seconds: 60
 stop_after: null
+tensorboard: false
 data_dir: null
 runs_dir: runs

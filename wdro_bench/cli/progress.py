@@ -21,6 +21,8 @@ def accuracy_line(record: Run, conditions: Sequence[Condition]) -> str:
 
 
 def _name(condition: Condition) -> str:
+    if condition.split == "validation":
+        return f"validation {_name(condition.model_copy(update={'split': 'test'}))}"
     if not condition.level:
         return "clean"
     if condition.shift == SALT_PEPPER:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from wdro_bench.runs.estimate import Pace, duration
     from wdro_bench.runs.folder import find_runs
-    from wdro_bench.runs.records import run_name
+    from wdro_bench.runs.records import run_name, total_steps
     from wdro_bench.runs.survey import State, survey
 
     root, words = split_folder(args.settings)
@@ -52,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
         limit = {"finished": 0, "not started": MOST_LISTED}.get(found.state, len(runs))
         if args.all or listed[found.state] <= limit:
             what = (
-                f"{run_name(settings)}: step {found.step}/{settings['steps']}" if settings else ""
+                f"{run_name(settings)}: step {found.step}/{total_steps(settings)}"
+                if settings
+                else ""
             )
             where = pasteable(folder.path) if found.record else ""
             print("  ".join(filter(None, [f"{found.state:<11}", what, where, found.cause])))
@@ -61,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     counts = ", ".join(f"{listed[state]} {state}" for state in get_args(State) if listed[state])
     print(f"{len(runs)} runs: {counts}" if runs else "No runs yet.")
     pace = Pace(found.record for _, found, _ in runs if found.record)
-    left = sum(pace.seconds(s, int(s["steps"]) - found.step) for _, found, s in runs if s)
+    left = sum(pace.seconds(s, total_steps(s) - found.step) for _, found, s in runs if s)
     if left:
         print(f"Time left on one device: about {duration(left)} ({pace.basis})")
     return 0

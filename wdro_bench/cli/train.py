@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     record = job.folder.read()
     assert record
     if not isinstance(record, Result):
-        print(f"Paused at step {record.step} of {job.config.steps}. Leave out stop_after to go on.")
+        print(f"Paused at step {record.step}. Leave out stop_after to go on.")
     if record.measurements:
         print(f"Accuracy: {accuracy_line(record, job.conditions)}")
     print(f"Stored in {pasteable(job.folder.path)}")

@@ -90,6 +90,9 @@ class Library:
             config = hydra.compose("config", words, return_hydra_config=True)
         values: Any = OmegaConf.to_container(config)
         own = values.pop("hydra")
+        for group in ("method", "dataset", "model"):
+            if not isinstance(values.get(group), dict):
+                raise ValueError(f"a {group} file must hold `key: value` lines")
         sweep = [
             f"{key}={','.join(map(str, listed)) if isinstance(listed, list) else listed}"
             for key, listed in (own["sweeper"]["params"] or {}).items()

@@ -1,6 +1,6 @@
 """A method: a perturbation plus a penalty, each built in or the user's own."""
 
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -63,6 +63,9 @@ class Method(Section):
     size: NonNegative | None = None
     inner_steps: Annotated[Count, Field(le=1000)] | None = None
     multiplier: Positive | None = None
+    test_filter: Literal["median"] | None = None
+    step_multiple: Annotated[Count, Field(le=100)] | None = None
+    """Train for this many times `steps`: for a baseline that is given more compute."""
 
     @property
     def has_own_code(self) -> bool:

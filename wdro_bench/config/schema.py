@@ -22,7 +22,8 @@ from wdro_bench.config.fields import (
 )
 from wdro_bench.config.method import Method
 from wdro_bench.config.targets import Target
-from wdro_bench.data import Source
+from wdro_bench.data import Dataset, Source
+from wdro_bench.data.subsets import Indices, split
 
 
 class DatasetConfig(Section):
@@ -100,6 +101,8 @@ class RunConfig(Section):
     lr: Positive
     average_decay: Annotated[Decay | None, Auto]
     norm_decay: Annotated[Decay | None, Auto]
+    schedule: Literal["constant", "one_cycle"] = "constant"
+    validation_size: Count | None = None
 
     noise: NoiseLevels
     noise_seed: Seed | None
@@ -113,6 +116,7 @@ class RunConfig(Section):
 
     checkpoint_seconds: NonNegative
     stop_after: Count | None
+    tensorboard: bool = False
     data_dir: UserPath | None
     runs_dir: UserPath
 
@@ -141,13 +145,22 @@ class RunConfig(Section):
         return Source(self.dataset.name, self.data_dir, self.dataset.path, self.dataset.mirror)
 
     @property
+    def total_steps(self) -> int:
+        return self.steps * (self.method.step_multiple or 1)
+
+    @property
     def last_step(self) -> int:
         """Where this command ends the run: at its end, or at `stop_after`."""
-        return min(self.steps, self.stop_after or self.steps)
+        return min(self.total_steps, self.stop_after or self.total_steps)
 
     @property
     def has_own_code(self) -> bool:
         return self.method.has_own_code or isinstance(self.model, Target)
+
+    def split(self, data: Dataset) -> tuple[Indices, Indices]:
+        """The indices of the training images and of the validation images."""
+        size = self.train_size or data.record.train_images
+        return split(data.train_labels, size, self.validation_size or 0, self.seed)
 
     def as_yaml(self) -> str:
         """In the words that settings are typed in, without those that do not apply."""

@@ -20,6 +20,10 @@ class Target(Section):
 
     target: str = Field(alias="_target_")
 
+    @property
+    def name(self) -> str:
+        return self.target
+
     def build(self, **offered: Any) -> Any:
         """Call the target, adding those of `offered` that its signature names."""
         from hydra.errors import InstantiationException

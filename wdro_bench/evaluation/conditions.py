@@ -1,29 +1,52 @@
-"""Tests a network under a run's test conditions."""
+"""Tests a run's network under a condition."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
+from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
-from wdro_bench.data.noise import salt_and_pepper
+from wdro_bench.data.corruptions import load_corrupted
+from wdro_bench.data.noise import CORRUPTIONS, corrupt
+from wdro_bench.evaluation.attacks import ATTACKS, make_attack
 from wdro_bench.evaluation.evaluator import Evaluator, Scores
+from wdro_bench.evaluation.worst_case import worst_shift
 from wdro_bench.runs.records import Condition, Measurement
+from wdro_bench.seeds import stream
 
 
-def score(evaluator: Evaluator, data: Dataset, condition: Condition, seed: int) -> Scores:
-    images = data.test_images
-    if condition.level:
-        noise_seed = seed if condition.noise_seed is None else condition.noise_seed
-        images = salt_and_pepper(images, condition.level, noise_seed)
-    return evaluator.scores(images, data.test_labels)
+class Outcome(NamedTuple):
+    scores: Scores
+    predicted_loss: float | None = None
 
-
-def measurements(scored: Iterable[tuple[Condition, Scores]]) -> list[Measurement]:
-    return [
-        Measurement(
+    def measurement(self, condition: Condition) -> Measurement:
+        return Measurement(
             condition=condition,
-            accuracy=scores.accuracy,
-            loss=float(scores.losses.mean(dtype=np.float64)),
+            accuracy=self.scores.accuracy,
+            loss=float(self.scores.losses.mean(dtype=np.float64)),
+            predicted_loss=self.predicted_loss,
         )
-        for condition, scores in scored
-    ]
+
+
+def measure(
+    evaluator: Evaluator, data: Dataset, condition: Condition, config: RunConfig
+) -> Outcome:
+    shift, level = condition.shift, condition.level
+    seed = config.seed if condition.noise_seed is None else condition.noise_seed
+    images, labels, purpose = data.test_images, data.test_labels, ""
+    if condition.split == "validation":
+        _, held_out = config.split(data)
+        images, labels = data.train_images[held_out], data.train_labels[held_out]
+        purpose = " validation"
+    if not level:
+        return Outcome(evaluator.scores(images, labels))
+    if shift in ATTACKS:
+        attack = make_attack(shift, level, stream(seed, shift, level))
+        return Outcome(evaluator.scores(images, labels, attack=attack))
+    if shift == "worst_case":
+        return Outcome(*worst_shift(evaluator, images, labels, level))
+    if shift in CORRUPTIONS:
+        images = corrupt(images, shift, level, seed, purpose)
+    else:
+        images = load_corrupted(config.source, shift.partition(".")[2], int(level), labels)
+    return Outcome(evaluator.scores(images, labels))

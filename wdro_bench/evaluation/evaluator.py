@@ -41,7 +41,7 @@ class Evaluator:
             block.fold()
         # Other people's networks may call .view(), which needs the usual layout.
         self.layout = torch.channels_last if has_fast_layers(model) else torch.contiguous_format
-        self.model, self.device = model.to(memory_format=self.layout), device  # type: ignore[call-overload]
+        self.model, self.device = model.to(memory_format=self.layout), device
 
     @full_float32()
     @torch.no_grad()

@@ -95,7 +95,7 @@ class InputGradient(Function):
     ) -> Tensor:
         ctx.saved = saved
         ctx.save_for_backward(*rounded)
-        return saved.kernels.input_gradient(*rounded, saved.x, saved.weight).to(saved.precision)
+        return saved.kernels.input_gradient(rounded[0], saved.x, saved.weight).to(saved.precision)
 
     @staticmethod
     @once_differentiable

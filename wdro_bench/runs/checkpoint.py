@@ -34,7 +34,7 @@ def load_checkpoint(folder: RunFolder, run_id: str) -> dict[str, Any]:
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
         cause = str(error).partition("\n")[0].partition(". ")[0]
         raise RunError(
-            f"{path} is damaged ({cause}). Restore it, or delete the run's folder to train it again."
+            f"{path} is damaged ({cause}). Restore it, or delete its folder to train it again."
         ) from error
     if not isinstance(content, dict) or content.get("id") != run_id:
         raise RunError(f"{path} belongs to another run. Put the right checkpoint there.")

@@ -11,7 +11,7 @@ from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest
 from wdro_bench.runs.records import DataRecord, Setting
 
-COPIED = {"seed", "steps", "batch_size", "lr", "engine"}
+COPIED = {"seed", "steps", "batch_size", "lr", "engine", "schedule", "validation_size"}
 
 
 def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:

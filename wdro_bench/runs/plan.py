@@ -1,7 +1,7 @@
 """Turns configs into jobs: which run each one is, where it lives and what is left to do."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,13 +49,16 @@ class Job:
         """A run that is already past `stop_after` is left as it is."""
         if record is None or record.step < self.config.last_step:
             return False
-        if record.step == self.config.steps:
+        if record.step == self.config.total_steps:
             return isinstance(record, Result) and not self.unmeasured(record)
         return record.step > self.config.last_step or not self.unmeasured(record)
 
 
-def noise_conditions(levels: Iterable[float], noise_seed: int | None) -> tuple[Condition, ...]:
-    return CLEAN, *(Condition(level=level, noise_seed=noise_seed) for level in levels)
+def conditions_of(config: RunConfig) -> tuple[Condition, ...]:
+    """Clean and each noise level, on the test set and on any validation set."""
+    test = CLEAN, *(Condition(level=level, noise_seed=config.noise_seed) for level in config.noise)
+    validation = tuple(one.model_copy(update={"split": "validation"}) for one in test)
+    return test + validation if config.validation_size else test
 
 
 def plan(configs: Sequence[RunConfig]) -> list[Job]:
@@ -74,7 +77,7 @@ def plan(configs: Sequence[RunConfig]) -> list[Job]:
             check_size(config.train_size, data)
         settings = settings_of(config, data)
         folder = existing.get(digest(settings)) or RunFolder(runs_dir / folder_name(settings))
-        job = Job(config, data, settings, folder, noise_conditions(config.noise, config.noise_seed))
+        job = Job(config, data, settings, folder, conditions_of(config))
         if twin := jobs.get(job.id):
             job = replace(twin, conditions=tuple(dict.fromkeys(twin.conditions + job.conditions)))
         jobs[job.id] = job

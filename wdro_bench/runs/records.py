@@ -1,5 +1,6 @@
 """What a run writes about itself. `docs/run-folders.md` describes the files."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
@@ -43,6 +44,7 @@ class Condition(Record):
     level: float
     noise_seed: int | None = None
     """None: the noise follows the run's seed. Always None at level 0."""
+    split: Literal["test", "validation"] = "test"
 
 
 CLEAN = Condition(level=0)
@@ -53,6 +55,8 @@ class Measurement(Record):
     accuracy: Annotated[float, Field(ge=0, le=100)]
     loss: float
     """Mean cross-entropy."""
+    predicted_loss: float | None = None
+    """For the worst shift within a Wasserstein radius: what eq. (7) predicts."""
 
 
 class Run(Record):
@@ -83,7 +87,7 @@ class Run(Record):
         return {
             f"{m.condition.level:g}": m.accuracy
             for m in sorted(self.measurements, key=lambda m: m.condition.level)
-            if m.condition.shift == SALT_PEPPER
+            if (m.condition.shift, m.condition.split) == (SALT_PEPPER, "test")
             and (m.condition.level == 0 or m.condition.noise_seed == wanted)
         }
 
@@ -97,3 +101,7 @@ class Result(Run):
 
 def run_name(settings: dict[str, Setting]) -> str:
     return "{method} on {dataset} ({train_size}), {model}, seed {seed}".format_map(settings)
+
+
+def total_steps(settings: Mapping[str, Setting]) -> int:
+    return int(settings["steps"]) * int(settings.get("method.step_multiple", 1))

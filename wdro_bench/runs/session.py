@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from wdro_bench.data import Dataset
-from wdro_bench.evaluation.conditions import measurements, score
+from wdro_bench.evaluation.conditions import Outcome, measure
 from wdro_bench.evaluation.evaluator import Evaluator, Scores
 from wdro_bench.files import replace_file
 from wdro_bench.runs import metrics, provenance
@@ -18,6 +18,7 @@ from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.records import CLEAN, Condition, Result, Run
 from wdro_bench.runs.signals import Stop
+from wdro_bench.runs.tensorboard import Board
 from wdro_bench.training.trainer import Trainer
 
 FIGURE_3_NOISE = 0.01
@@ -58,8 +59,8 @@ class Session:
         self.probes: dict[int, torch.Tensor] = saved["probes"] if saved else {}
         self.train_seconds = self.record.train_seconds
         self.measure_seconds = self.record.measure_seconds
-        self.log_steps = metrics.evenly_spaced(config.steps, metrics.LOG_POINTS)
-        self.probe_steps = metrics.evenly_spaced(config.steps, metrics.PROBE_POINTS)
+        self.log_steps = metrics.evenly_spaced(config.total_steps, metrics.LOG_POINTS)
+        self.probe_steps = metrics.evenly_spaced(config.total_steps, metrics.PROBE_POINTS)
         if saved:
             self.trainer.load_state_dict(saved)
             self._say(f"Resuming at step {self.step}")
@@ -68,6 +69,7 @@ class Session:
                 self._say(f"Starting again: the checkpoint of step {lost.step} is gone")
             replace_file(folder.path / "config.yaml", config.as_yaml())
             folder.write(self.record)
+        self.board = Board(folder.path, self.step) if config.tensorboard else None
         if self.step < config.last_step:
             self._announce()
             self.trainer.accelerate(self._say)
@@ -95,7 +97,7 @@ class Session:
         What is due follows from the saved state alone, so a stop at any point resumes exactly.
         """
         config = self.job.config
-        if self.step in self.probe_steps - self.probes.keys() and self.step < config.steps:
+        if self.step in self.probe_steps - self.probes.keys() and self.step < config.total_steps:
             self._probe()
         elif self.step >= config.last_step:
             self._conclude()
@@ -118,7 +120,7 @@ class Session:
             self.unlogged += self.trainer.read_log()
         self.train_seconds += time.perf_counter() - started
         if logging:
-            self.rows.append(self._row() | metrics.training_means(self.unlogged))
+            self._log(metrics.training_means(self.unlogged), new_row=True)
             self.unlogged = []
         if reading and steps >= STEPS_BEFORE_ESTIMATE[kind]:
             loss = self.rows[-1].get("loss") if self.rows else None
@@ -126,52 +128,54 @@ class Session:
             text = "" if loss is None else f"loss {loss:.3f}"
             self.tell(Event("progress", self.job.id, text, self.step, pace))
 
-    def _row(self) -> metrics.Row:
-        return {"step": self.step, "seconds": self.train_seconds}
+    def _log(self, values: metrics.Row, *, new_row: bool) -> None:
+        if new_row:
+            self.rows.append({"step": self.step, "seconds": self.train_seconds})
+        self.rows[-1] |= values
+        if self.board:
+            self.board.add(self.step, values)
 
     def _probed_images(self) -> int:
         config = self.job.config
-        return max(FEWEST_PROBED, config.steps * config.batch_size // TRAINED_PER_PROBED)
+        return max(FEWEST_PROBED, config.total_steps * config.batch_size // TRAINED_PER_PROBED)
 
     def _measure(
         self, count: int | None, conditions: list[Condition], *, gradients: bool
-    ) -> dict[Condition, Scores]:
+    ) -> dict[Condition, Outcome]:
         """Clean scores on the first `count` test images, and each condition's on all."""
         started, data = time.perf_counter(), self.data
         with self.stop.at_once():
             evaluator = Evaluator(self.trainer.evaluated_model(), self.trainer.device)
             clean = data.test_images[:count], data.test_labels[:count]
-            scored = {CLEAN: evaluator.scores(*clean, gradients=gradients)}
+            scored = {CLEAN: Outcome(evaluator.scores(*clean, gradients=gradients))}
             for condition in conditions:
                 if condition not in scored:
-                    scored[condition] = score(evaluator, data, condition, self.job.config.seed)
+                    scored[condition] = measure(evaluator, data, condition, self.job.config)
         self.measure_seconds += time.perf_counter() - started
         return scored
 
     def _probe(self) -> None:
-        clean = self._measure(self._probed_images(), [], gradients=True)[CLEAN]
+        clean = self._measure(self._probed_images(), [], gradients=True)[CLEAN].scores
         self.probes[self.step] = torch.from_numpy(clean.norms)
-        self.rows[-1] |= {"test_images": len(clean.correct), "accuracy": clean.accuracy}
+        self._log({"test_images": len(clean.correct), "accuracy": clean.accuracy}, new_row=False)
 
     def _conclude(self) -> None:
         """Measure on the whole test set, at the run's end or at `stop_after`."""
-        job, finished = self.job, self.step == self.job.config.steps
+        job, finished = self.job, self.step == self.job.config.total_steps
         figure = Condition(level=FIGURE_3_NOISE, noise_seed=job.config.noise_seed)
         kept = self.record.measurements if self.record.step == self.step else []
         wanted = list(dict.fromkeys([*(m.condition for m in kept), *job.conditions]))
         scored = self._measure(None, wanted + [figure] * finished, gradients=finished)
-        measured = measurements((condition, scored[condition]) for condition in wanted)
+        measured = [scored[condition].measurement(condition) for condition in wanted]
         self.record = self.record.model_copy(update={"step": self.step, "measurements": measured})
         row = {"test_images": job.data.test_images} | {
             "accuracy" if level == "0" else f"accuracy_{level}": accuracy
             for level, accuracy in self.record.accuracy.items()
         }
-        if finished or kept:
-            self.rows[-1] |= row
-        else:  # a row of its own, so that the others equal those of a run that never paused
-            self.rows.append(self._row() | row)
+        # A pause has a row of its own, so that the others equal those of a run that never paused.
+        self._log(row, new_row=not (finished or kept))
         if finished:
-            self._write_gradients(scored[CLEAN], scored[figure])
+            self._write_gradients(scored[CLEAN].scores, scored[figure].scores)
         self._write()
 
     def _write_gradients(self, clean: Scores, noisy: Scores) -> None:
@@ -208,7 +212,7 @@ class Session:
         content = self.trainer.state_dict() | log | {"run": record.model_dump(mode="json")}
         save_checkpoint(folder, record.id, content)
         replace_file(folder.metrics, metrics.as_csv(self.rows))
-        if record.measurements and self.step == self.job.config.steps:
+        if record.measurements and self.step == self.job.config.total_steps:
             now = datetime.now(UTC).isoformat(timespec="seconds")
             folder.write(Result(**dict(record), finished=now))
         else:

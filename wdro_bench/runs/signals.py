@@ -19,7 +19,7 @@ class Stop:
     """Within this context a signal is only noted, for the training loop to act on."""
 
     def __init__(self) -> None:
-        self.signal: int | None = None
+        self.signals: list[int] = []
         self._at_once = False
         self._previous: dict[int, Any] = {}
 
@@ -35,7 +35,7 @@ class Stop:
             signal.signal(number, handler)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        self.signal = self.signal or number
+        self.signals.append(number)
         if self._at_once:
             self._at_once = False
             raise Interrupted
@@ -45,7 +45,7 @@ class Stop:
         """For long work that changes no state, such as compiling: a signal abandons it."""
         self._at_once = True
         try:
-            if self.signal:
+            if self.signals:
                 raise Interrupted
             yield
         finally:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
+from wdro_bench.config.schema import RunConfig
 from wdro_bench.errors import RunError
 from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.plan import Job
@@ -18,15 +19,13 @@ from wdro_bench.runs.signals import Stop
 RUNS_PER_GPU = 4
 
 
-def slots_for(jobs: Sequence[Job], device: str, devices: int = 1) -> int:
-    """How many runs a worker trains at once. One small network cannot fill a GPU."""
-    config = jobs[0].config
+def runs_at_once(config: RunConfig, device: str) -> int:
+    """How many runs share a device. One small network cannot fill a GPU."""
     if device == "cpu":
         return 1
     # Without a graph the host is the bottleneck, and sharing gains nothing.
     graphed = config.gpu.graphs and config.engine == "fast" and not config.has_own_code
-    wanted = config.gpu.runs_per_gpu or (RUNS_PER_GPU if graphed else 1)
-    return min(wanted, -(-len(jobs) // devices))
+    return config.gpu.runs_per_gpu or (RUNS_PER_GPU if graphed else 1)
 
 
 def _work(jobs: list[Job], device: str, slots: int, command: str, pipe: Connection) -> None:
@@ -66,15 +65,16 @@ class Supervisor:
         jobs = list(self.pending.values())
         try:
             for device in devices[: len(jobs)]:
-                self._spawn(device, slots_for(jobs, device, len(devices)))
-            while self.children and not self.stop.signal:
+                fair_share = -(-len(jobs) // len(devices))
+                self._spawn(device, min(fair_share, runs_at_once(jobs[0].config, device)))
+            while self.children and not self.stop.signals:
                 self._listen()
             self._terminate()
             while self.children:
                 self._listen()
         finally:
             self._terminate()
-        if self.pending and not self.stop.signal:
+        if self.pending and not self.stop.signals:
             raise RunError("every worker died before it could start a run. See the errors above.")
 
     def _terminate(self) -> None:
@@ -115,11 +115,11 @@ class Supervisor:
     def _bury(self, child: Child) -> None:
         child.process.join()
         status = child.process.exitcode or 0
-        if self.stop.signal:
+        if self.stop.signals:
             return
         if status == 0:
             if child.active or (self.pending and not self.children):
-                self.stop.signal = signal.SIGTERM  # only a signal makes a worker leave early
+                self.stop.signals.append(signal.SIGTERM)  # only a signal makes a worker leave early
             return
         slots = child.slots
         if len(child.active) > 1:

@@ -43,18 +43,18 @@ class Worker:
         self.device = torch.device(device)
         prepare_process(jobs[0].config, self.device)
         on_gpu = self.device.type == "cuda"
-        self.slots = [Slot(torch.cuda.Stream() if on_gpu else None) for _ in range(slots)]  # type: ignore[no-untyped-call]
+        self.slots = [Slot(torch.cuda.Stream() if on_gpu else None) for _ in range(slots)]
         self._load = functools.lru_cache(maxsize=2)(load)
         self._retry_at = 0.0
         self._waiting = False
 
     def run(self) -> None:
         """Returns when every job is done or has failed, here or elsewhere, or on a signal."""
-        while not self.stop.signal and (self.queue or self._busy()):
+        while not self.stop.signals and (self.queue or self._busy()):
             for slot in list(self.slots):
                 if slot.session:
                     self._advance(slot, slot.session.job)
-                elif self.queue and time.monotonic() >= self._retry_at and not self.stop.signal:
+                elif self.queue and time.monotonic() >= self._retry_at and not self.stop.signals:
                     self._claim(slot)
             if not self._busy():
                 time.sleep(max(0, self._retry_at - time.monotonic()))
@@ -95,8 +95,7 @@ class Worker:
                         job, data, self.device, self.command, self.tell, self.stop
                     )
                     return
-            more = job.unmeasured(record)
-            measure_more(job.folder, record, job.config, data, more, self.device, self.stop)
+            measure_more(job, record, data, self.device, self.stop)
         self._release(slot, Event("done", job.id))
 
     def _data(self, job: Job) -> Dataset:
@@ -125,7 +124,7 @@ class Worker:
                 yield
         except (Interrupted, Exception) as error:
             # A signal also kills a compiler at work, which then looks like a failure.
-            if isinstance(error, Interrupted) or (self.stop.signal and not slot.session):
+            if isinstance(error, Interrupted) or (self.stop.signals and not slot.session):
                 if not slot.session:
                     self._release(slot, None)
                 return

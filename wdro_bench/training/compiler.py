@@ -5,7 +5,6 @@ into one plain graph, and that graph is compiled.
 """
 
 import warnings
-from collections.abc import Hashable
 
 import torch
 from torch import Tensor
@@ -13,17 +12,17 @@ from torch import Tensor
 from wdro_bench.training import cpu_fusion
 from wdro_bench.training.step import Feed, Learner, State, StepFunction
 
-_compiled: dict[Hashable, StepFunction] = {}
+_compiled: dict[str, StepFunction] = {}
 
 
-def _kind(learner: Learner, arguments: list[Tensor]) -> Hashable:
+def _kind(learner: Learner, arguments: list[Tensor]) -> str:
     """All that the graph depends on. Seeds, γ and the like are tensors, so runs can share it."""
-    modules = tuple(
-        (type(module), repr({k: v for k, v in vars(module).items() if _in_graph(k, v)}))
+    modules = [
+        (type(module), {k: v for k, v in vars(module).items() if _in_graph(k, v)})
         for module in learner.modules()
-    )
-    tensors = tuple((t.shape, t.stride(), t.dtype, t.device) for t in arguments)
-    return modules, tensors, torch.get_num_threads()
+    ]
+    tensors = [(t.shape, t.stride(), t.dtype, t.device) for t in arguments]
+    return repr((modules, tensors, torch.get_num_threads()))
 
 
 def _in_graph(name: str, value: object) -> bool:

@@ -43,5 +43,5 @@ def _repays_compiling(config: RunConfig, device: torch.device) -> bool:
         return False  # tracing would freeze any Python state or randomness in it
     if device.type == "cuda":
         # The compiler chooses GPU kernels by timing them, so two compilations can round apart.
-        return config.steps >= GPU_STEPS_TO_COMPILE and not config.gpu.deterministic
-    return config.steps * config.batch_size >= CPU_IMAGES_TO_COMPILE
+        return config.total_steps >= GPU_STEPS_TO_COMPILE and not config.gpu.deterministic
+    return config.total_steps * config.batch_size >= CPU_IMAGES_TO_COMPILE

@@ -14,6 +14,14 @@ from wdro_bench.training.step import Feed, rates
 
 # A perturbation may draw a number for every input value, so large batches take shorter blocks.
 BLOCK_STEPS, BLOCK_VALUES = 64, 2**23
+WARM_UP = 0.1
+
+
+def learning_rate(config: RunConfig, step: int) -> float:
+    if config.schedule == "constant":
+        return config.lr
+    progress = (step - 0.5) / config.total_steps
+    return config.lr * max(0, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
 
 
 class Feeder:
@@ -46,11 +54,16 @@ class Feeder:
         rng = stream(config.seed, "perturbation", number)
         draws = [self.perturbation.draw(rng, self.shape) for _ in range(self.length)]
         schedule = [
-            rates(step, config.lr, config.method.weight_decay, config.decay("average_decay"))
+            rates(
+                step,
+                learning_rate(config, step),
+                config.method.weight_decay,
+                config.decay("average_decay"),
+            )
             for step in range(first, first + self.length)
         ]
         floats = np.array(draws, np.float32), np.array(schedule, np.float32)
-        return Feed(*map(self._upload, (self.plan.block(number, self.length), *floats)))
+        return Feed(self._upload(self.plan.block(number, self.length)), *map(self._upload, floats))
 
     def _upload(self, array: NDArray[np.generic]) -> torch.Tensor:
         tensor = torch.from_numpy(array)

@@ -8,6 +8,7 @@ import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -64,7 +65,7 @@ def prepare_process(config: RunConfig, device: torch.device) -> None:
 @contextlib.contextmanager
 def full_float32() -> Iterator[None]:
     """Turn off TF32, which cuDNN would otherwise use for float32 convolutions."""
-    backends = torch.backends.cudnn, torch.backends.cuda.matmul
+    backends: tuple[Any, ...] = torch.backends.cudnn, torch.backends.cuda.matmul
     before = [backend.allow_tf32 for backend in backends]
     try:
         for backend in backends:

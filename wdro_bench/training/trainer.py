@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
-from wdro_bench.data.subsets import training_subset
 from wdro_bench.errors import RunError
 from wdro_bench.models.build import build_model
 from wdro_bench.models.layers import set_norm_decay, use_fast_layers
+from wdro_bench.models.wrappers import as_tested
 from wdro_bench.objective.build import build_objective
 from wdro_bench.runs.metrics import TRAINING_COLUMNS
 from wdro_bench.runs.records import Execution
@@ -52,8 +52,7 @@ class Trainer:
         # The whole set, whatever the subset, so that every training size shares one graph.
         self.images = torch.from_numpy(data.train_images).to(device)
         self.labels = torch.from_numpy(data.train_labels).to(device)
-        size = config.train_size or data.record.train_images
-        subset = training_subset(data.train_labels, size, config.seed)
+        subset, _ = config.split(data)
         self.feeder = Feeder(config, subset, image_shape, objective.perturbation, device)
         self._step: StepFunction = self.learner.step
         self._unread: list[Tensor] = []
@@ -104,7 +103,7 @@ class Trainer:
         model = copy.deepcopy(self.learner.network)
         average = self.learner.layout.unpack(self.state["average"])
         model.load_state_dict(average | self._buffers("network."), strict=False)
-        return model.eval()
+        return as_tested(model, self.config.method)
 
     def _buffers(self, prefix: str) -> dict[str, Tensor]:
         named = self.state.items()

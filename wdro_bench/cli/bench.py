@@ -1,0 +1,105 @@
+"""Measure training and evaluation speed on this machine, and project the time of `make tables`.
+
+It trains real runs for a few seconds each, on the built-in images, and keeps nothing.
+Time only on a quiet machine.
+
+examples:
+  wdro-bench bench
+  wdro-bench bench method=erm,wdro --baselines
+  wdro-bench bench model=wrn16_1 batch_size=256 engine=fast
+"""
+
+import argparse
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wdro_bench.cli.options import add_settings
+
+if TYPE_CHECKING:
+    from wdro_bench.config.schema import RunConfig
+    from wdro_bench.runs.timing import Timing
+
+DEFAULTS = ["dataset=shapes", "engine=fast,reference", "method=erm,wdro,mixup,wdro_mix"]
+ROW = "{:<12} {:<22} {:<15} {:>9} {:>9} {:>9}"
+Value = TypeVar("Value")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, epilog=None)
+    parser.add_argument("--seconds", type=float, default=6, help="to time each row for (6)")
+    parser.add_argument(
+        "--baselines", action="store_true", help="also time stock PyTorch, plain and tuned"
+    )
+
+
+def _apart(function: Callable[..., Value], *arguments: Any) -> Value:
+    """In a fresh process, so that peak memory and allocator settings are this row's own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _show(config: "RunConfig", engine: str, timing: "Timing") -> None:
+    numbers = f"{1000 * timing.step_seconds:.4g}", f"{timing.start_seconds:.0f}"
+    print(ROW.format(config.method.label, engine, timing.how, *numbers, timing.peak_bytes >> 20))
+
+
+def run(args: argparse.Namespace) -> int:
+    import torch
+
+    from wdro_bench.config.compose import compose_runs
+    from wdro_bench.runs import timing
+    from wdro_bench.runs.plan import plan
+    from wdro_bench.runs.preflight import check_jobs
+    from wdro_bench.runs.supervisor import runs_at_once
+    from wdro_bench.training.hardware import choose_devices, hardware_name
+
+    # The reference engine takes no precision or compile setting.
+    fast_only = any(word.startswith(("precision=", "compile=")) for word in args.settings)
+    words = [*DEFAULTS, *["engine=fast"] * fast_only, *args.settings]
+    configs = compose_runs(words, args.config_dir)
+    check_jobs(plan(configs))
+    device = choose_devices(configs[0].device, configs[0].gpu.devices)[0]
+    name, threads = hardware_name(torch.device(device)), torch.get_num_threads()
+    print(f"{name} ({device}, {threads} threads), torch {torch.__version__}")
+    groups: dict[str, list[RunConfig]] = {}
+    for config in configs:
+        title = f"{config.model.name}, batch {config.batch_size}, {config.dataset.name}"
+        groups.setdefault(title, []).append(config)
+    for title, group in groups.items():
+        print(f"\n{title}\n" + ROW.format("method", "engine", "", "ms/step", "start s", "peak MiB"))
+        paces = {}
+        for config in group:
+            for runs in sorted({1, runs_at_once(config, device)}):
+                found = _apart(timing.time_training, config, device, runs, args.seconds)
+                _show(config, config.engine + f", each of {runs} runs" * (runs > 1), found)
+            if config.engine == "fast":
+                paces[config.method.label] = found.step_seconds
+            if (
+                args.baselines
+                and config.engine == group[0].engine
+                and not config.method.perturbation
+            ):
+                for tuned in (False, True):
+                    found = _apart(timing.time_stock, config, device, tuned, args.seconds)
+                    _show(config, "stock PyTorch" + ", tuned" * tuned, found)
+        for plain in (True, False) if args.baselines else (False,):
+            rates = _apart(timing.time_evaluation, group[0], device, plain, args.seconds)
+            who = "A plain loop" if plain else "Evaluation"
+            print(f"{who}: {rates[0]:,.0f} images/s; with gradient norms {rates[1]:,.0f} images/s")
+        if title.startswith("wrn28_2, batch 64,"):
+            _project(paces, *rates)
+    return 0
+
+
+def _project(paces: dict[str, float], accuracy_rate: float, gradient_rate: float) -> None:
+    from wdro_bench.runs.estimate import duration
+
+    if {"erm", "wdro"} <= paces.keys():
+        paces = {"mixup": paces["erm"], "wdro_mix": paces["wdro"]} | paces
+        training = sum(40 * 102_400 * paces[name] for name in ("erm", "wdro", "mixup", "wdro_mix"))
+        measuring = 160 * 10_000 * (3 / accuracy_rate + 10 / gradient_rate)
+        total = training + measuring
+        print(f"Projected time of make tables on this device: {duration(total)}", end="")
+        print(f", of which {measuring / total:.1%} is measuring")

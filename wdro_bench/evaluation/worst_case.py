@@ -1,0 +1,47 @@
+"""The worst shift of the test set that can be found within a Wasserstein radius (p = q = 2).
+
+Any shift that is found is a lower bound on the worst-case loss. It is not a certificate.
+"""
+
+import torch
+
+from wdro_bench.data.dataset import Images, Labels
+from wdro_bench.evaluation.evaluator import Evaluator, Scores
+from wdro_bench.objective.ascent import loss_gradient
+from wdro_bench.objective.norms import gradient_moment
+from wdro_bench.training.hardware import full_float32
+
+ASCENT_STEPS = 10
+
+
+@full_float32()
+def worst_shift(
+    evaluator: Evaluator, images: Images, labels: Labels, radius: float
+) -> tuple[Scores, float]:
+    """The scores under the worst shift found, and the loss that eq. (7) predicts for it."""
+    # The images share one budget: the root mean square of their distances is at most `radius`.
+    shifts = torch.zeros(images.shape, device=evaluator.device).permute(0, 3, 1, 2)
+    gradients = torch.empty_like(shifts)
+
+    def visit() -> Scores:
+        done = 0
+
+        def shifted(model: torch.nn.Module, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+            nonlocal done
+            part, done = slice(done, done + len(x)), done + len(x)
+            x = x.add_(shifts[part])
+            gradients[part] = loss_gradient(model, x, y)[0]
+            return x
+
+        return evaluator.scores(images, labels, attack=shifted)
+
+    worst = visit()
+    predicted = float(worst.losses.mean()) + radius * float(gradient_moment(gradients, 2, 2))
+    for step in range(ASCENT_STEPS):
+        if not (moment := float(gradient_moment(gradients, 2, 2))):
+            break
+        # The first step is eq. (7)'s own shift; later, shorter ones follow the moved gradients.
+        shifts.add_(gradients, alpha=radius / moment / (1 + step) ** 0.5)
+        shifts.mul_(min(1, radius / float(gradient_moment(shifts, 2, 2))))
+        worst = max(worst, visit(), key=lambda scores: float(scores.losses.mean()))
+    return worst, predicted
