@@ -17,8 +17,8 @@ endef
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install demo smoke tables table2 table3 figures cpu cpu100 curves engines theory \
-	bench gpu-check test test-slow lint
+.PHONY: help install demo smoke tables table2 table3 figures cpu cpu100 curves engines tune \
+	ablations theory bench gpu-check test test-slow lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / {printf "  make %-26s %s\n", $$1, $$2}' Makefile
@@ -54,7 +54,10 @@ cpu cpu100 curves engines: $(INSTALLED) ## The CPU-scale experiments in results/
 	mkdir -p results/$@/runs
 	tar -C $(call runs,$@) --exclude=checkpoint.pt --exclude='.[a-z]*' -cf - . | tar -C results/$@/runs -xf -
 
-theory: $(INSTALLED_DEV) ## Check the approximation rates and risk consistency
+tune ablations: $(INSTALLED) ## Choose gamma on a validation set; baselines that the paper lacks
+	$(call experiment,$@,$@)
+
+theory: $(INSTALLED) ## Check the approximation rates and risk consistency
 	$(WDRO) theory rates --out results/theory
 	$(WDRO) theory consistency --out results/theory
 

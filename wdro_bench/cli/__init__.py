@@ -68,6 +68,9 @@ def dispatch(words: Sequence[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    # OpenMP's threads would spin for milliseconds between operations. With anything else
+    # running on the same cores, that makes a step many times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         return dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:

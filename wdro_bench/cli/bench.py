@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wdro_bench.cli.options import add_settings
+from wdro_bench.durations import duration
 
 if TYPE_CHECKING:
     from wdro_bench.config.schema import RunConfig
@@ -94,8 +95,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _project(paces: dict[str, float], accuracy_rate: float, gradient_rate: float) -> None:
-    from wdro_bench.runs.estimate import duration
-
     if {"erm", "wdro"} <= paces.keys():
         paces = {"mixup": paces["erm"], "wdro_mix": paces["wdro"]} | paces
         training = sum(40 * 102_400 * paces[name] for name in ("erm", "wdro", "mixup", "wdro_mix"))

@@ -17,6 +17,7 @@ import re
 import sys
 from pathlib import Path
 
+from wdro_bench.cli.options import pasteable
 from wdro_bench.errors import UserError
 
 
@@ -40,6 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--paired", action="store_true", help="pair the comparisons and the claims by seed")
     add("--holm", action="store_true", help="add Holm's correction to the pairwise comparisons")
+    add(
+        "--tune-noise",
+        metavar="LEVEL",
+        help="the noise level at which validation accuracy chooses among variants (default: 1%%)",
+    )
     add("--no-figures", action="store_true", help="skip the figures, which take most of the time")
     add(
         "--check",
@@ -50,6 +56,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _is_filter(word: str) -> bool:
     return bool(re.match(r"[\w.]+!?=", word)) and not Path(word).is_dir()
+
+
+def _level(text: str | None) -> float | None:
+    from wdro_bench.config.fields import noise_level
+
+    try:
+        return None if text is None else noise_level(text)
+    except ValueError as error:
+        raise UserError(f"--tune-noise {text}: {error}") from None
 
 
 def run(args: argparse.Namespace) -> int:
@@ -69,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
         paired=args.paired,
         holm=args.holm,
         figures=not args.no_figures,
+        tune_noise=_level(args.tune_noise),
     )
     report = build_report(root, options)
     write_files(out, report.files)
@@ -76,5 +92,5 @@ def run(args: argparse.Namespace) -> int:
     failures = report.failures if args.check else []
     for failure in failures:
         print(f"wdro-bench: {failure}", file=sys.stderr)
-    print(f"Report: {out / PAGE}")
+    print(f"Report: {pasteable(out / PAGE)}")
     return 1 if failures else 0

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import get_args
 
 from wdro_bench.cli.options import add_settings, pasteable, split_folder
+from wdro_bench.durations import duration
 from wdro_bench.errors import UserError
 
 MOST_LISTED = 20
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wdro_bench.runs.estimate import Pace, duration
+    from wdro_bench.runs.estimate import Pace
     from wdro_bench.runs.folder import find_runs
     from wdro_bench.runs.records import run_name, total_steps
     from wdro_bench.runs.survey import State, survey

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from wdro_bench.cli.options import add_settings, pasteable
+from wdro_bench.durations import duration
 
 if TYPE_CHECKING:
     from wdro_bench.config.schema import RunConfig
@@ -46,7 +47,7 @@ def preview(configs: Sequence["RunConfig"], args: argparse.Namespace) -> int:
     if args.cfg:
         print("---\n".join(config.as_yaml() for config in configs), end="")
         return 0
-    from wdro_bench.runs.estimate import Pace, disk_bytes, duration
+    from wdro_bench.runs.estimate import Pace, disk_bytes
     from wdro_bench.runs.plan import plan
     from wdro_bench.runs.survey import survey
 

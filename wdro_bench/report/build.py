@@ -17,7 +17,9 @@ from wdro_bench.report.reproduction import Match, coverage, find_matches, matche
 from wdro_bench.report.results import StoredRun, read_runs, result_rows
 from wdro_bench.report.study import arrange, protocol_note
 from wdro_bench.report.table import Table, printable
+from wdro_bench.report.tuning import make_choices, tuning_table
 from wdro_bench.report.wording import count
+from wdro_bench.report.worst_case import rises, worst_case_table
 from wdro_bench.runs.records import SALT_PEPPER
 
 ROWS_PRINTED = 18
@@ -30,6 +32,7 @@ class Options:
     paired: bool = False
     holm: bool = False
     figures: bool = True
+    tune_noise: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,18 @@ def build_report(root: Path, options: Options) -> Report:
     beside = [matches_table(by_method, matches)] if matches else []
     costs = [cost_table(scores)] if measured else []
     comparisons = comparisons_table(scores, by_seed=options.paired, corrected=options.holm)
-    figures, causes = _figures(scores) if options.figures else (Section("Figures"), [])
+    choices, worst = make_choices(study, options.tune_noise), rises(scores)
+    studies = [tuning_table(scores, choices)] if choices else []
+    studies += [worst_case_table(scores, worst)] if worst else []
+    figures, causes = Section("Figures"), list[str]()
+    if options.figures:
+        from wdro_bench.report.figures import draw_figures  # matplotlib is slow to import
+
+        drawn = draw_figures(scores, choices, worst)
+        figures = Section("Figures", pictures=drawn.pictures, notes=drawn.omissions)
+        causes = drawn.causes
     sections = [
-        Section("Results", main),
+        Section("Results", main + studies),
         figures,
         Section("Beside the paper", verdicts + beside),
         Section("Shifts and cost", [*shifts.values(), *costs]),
@@ -72,7 +84,7 @@ def build_report(root: Path, options: Options) -> Report:
     if rows := result_rows(study.runs):
         files["results.csv"] = records_to_csv(rows)
 
-    printed = [*main, *(table for shift, table in shifts.items() if shift != SALT_PEPPER)]
+    printed = [*main, *studies, *(table for shift, table in shifts.items() if shift != SALT_PEPPER)]
     printed += [_shortened(comparisons)] if options.paired or options.holm else []
     printed += [_shortened(_doubtful_first(table, matches)) for table in beside]
     printed += [*verdicts, _shortened(missing)]
@@ -83,13 +95,6 @@ def build_report(root: Path, options: Options) -> Report:
     return Report(
         files, "\n\n".join([*(to_terminal(t) for t in printed if t.rows), closing]), failures
     )
-
-
-def _figures(scores: Scores) -> tuple[Section, list[str]]:
-    from wdro_bench.report.figures import draw_figures  # matplotlib is slow to import
-
-    figures = draw_figures(scores)
-    return Section("Figures", pictures=figures.pictures, notes=figures.omissions), figures.causes
 
 
 def _filled(sections: list[Section]) -> list[Section]:

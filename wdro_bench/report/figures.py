@@ -8,8 +8,11 @@ from wdro_bench.report.curves import draw_chart, learning_chart, level_chart, si
 from wdro_bench.report.document import Picture
 from wdro_bench.report.drawing import method_styles
 from wdro_bench.report.paper_figures import figure1, gradient_figures
+from wdro_bench.report.study_figures import tuning_figure, worst_case_figure
 from wdro_bench.report.style import styled
 from wdro_bench.report.traces import gradient_setup
+from wdro_bench.report.tuning import Choice
+from wdro_bench.report.worst_case import Rise
 from wdro_bench.runs.records import SALT_PEPPER
 
 FIGURE1_LEVELS = 5
@@ -24,7 +27,7 @@ class Figures:
 
 
 @styled()
-def draw_figures(scores: Scores) -> Figures:
+def draw_figures(scores: Scores, choices: list[Choice], rises: list[Rise]) -> Figures:
     figures, styles = Figures(), method_styles(scores.study)
     _add_figure1(figures, scores)
     if setup := gradient_setup(scores.study.setups):
@@ -36,6 +39,8 @@ def draw_figures(scores: Scores) -> Figures:
     levels = (level_chart(scores, shift) for shift in scores.shifts)
     for chart in (learning_chart(scores.study), *levels, size_chart(scores)):
         figures.pictures += draw_chart(chart, styles)
+    figures.pictures += [tuning_figure(choices, styles)] if choices else []
+    figures.pictures += [worst_case_figure(rises, styles)] if rises else []
     return figures
 
 

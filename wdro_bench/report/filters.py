@@ -41,7 +41,7 @@ def _spells(text: str, value: Value) -> bool:
     if value is None or isinstance(value, bool):
         return text.lower() == show(value)
     try:
-        return float(text) == value
+        return float(f"{float(text[:-1]) / 100:g}" if text.endswith("%") else text) == value
     except ValueError:
         return False
 

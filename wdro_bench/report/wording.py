@@ -61,13 +61,6 @@ def mean_and_sd(summary: Summary) -> str:
     return f"{fixed(mean, '.1f')} ± {sd:{'.1g' if 0 < sd < 0.05 else '.1f'}}"
 
 
-def duration(seconds: float) -> str:
-    for unit, size in ("h", 3600), ("min", 60):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.1f} s"
-
-
 def level_text(shift: str, level: float) -> str:
     return f"{100 * level:g}%" if shift == SALT_PEPPER else f"{level:g}"
 

@@ -64,10 +64,3 @@ class Pace:
 
     def seconds(self, settings: Settings, steps: int) -> float:
         return steps * work_per_step(settings) / self.rates.get(self._kind(settings), self.rate)
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{max(1, seconds):.0f} s"

@@ -1,0 +1,11 @@
+# @package _global_
+# The paper's methods beside fair baselines that it lacks, at the scale of `cpu`.
+defaults:
+  - override /model: wrn16_1
+train_size: 2500
+steps: 3000
+hydra:
+  sweeper:
+    params:
+      seed: 1,2
+      method: erm,wdro,mixup,wdro_mix,salt_pepper,erm_median,mixup_equal,erm_long
