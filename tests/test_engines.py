@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+import tiny
 import torch
 
 from wdro_bench.config.compose import compose_runs
@@ -87,7 +88,7 @@ def test_compiled_float32_follows_the_reference_and_is_shared_between_runs(devic
     [
         (lambda: WideResNet(5, 3, 16, [4, 8, 16]), 8, None),
         (lambda: WideResNet(5, 3, 10, [16, 16, 16]), 7, VirtualAdversarial(0.3, steps=2)),
-        (lambda: small_resnet("resnet18", 5, 3), 9, None),
+        (lambda: tiny.need_torchvision() or small_resnet("resnet18", 5, 3), 9, None),
     ],
     ids=["wide", "odd-sized", "resnet18"],
 )

@@ -9,10 +9,18 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 CHECKOUT = Path(__file__).parents[1]
 STATE = ("step", "weights", "average", "adam_mean", "adam_square", "buffers", "probes")
+
+
+def need_torchvision():
+    try:
+        import torchvision  # noqa: F401
+    except RuntimeError:
+        pytest.skip("this torchvision was built for another torch")
 
 
 def write_data(path, seed=0, side=8, channels=3):

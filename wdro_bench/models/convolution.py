@@ -31,6 +31,10 @@ class Kernels(NamedTuple):
         return self._backward(gradient, x, weight, [True, False, False])[0]
 
     def weight_gradient(self, gradient: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+        if x.is_cpu and self.dtype == torch.bfloat16 and min(*self.stride, weight.shape[-1]) > 1:
+            # oneDNN's bfloat16 kernel for this case is no faster, and its threads spin on each
+            # other twice an image: fifty times slower when another program wants a core.
+            gradient, x, weight = gradient.float(), x.float(), weight.float()
         return self._backward(gradient, x, weight, [False, True, False])[1]
 
     def _backward(self, gradient: Tensor, x: Tensor, weight: Tensor, wanted: list[bool]) -> Any:

@@ -44,15 +44,21 @@ class Session:
         saved = load_checkpoint(folder, job.id) if folder.checkpoint.exists() else None
         earlier = Run.model_validate(saved["run"]) if saved else None
         self.trainer = Trainer(config, data, device, earlier.execution if earlier else None)
-        self.record = earlier or Run(
-            id=job.id,
-            settings=job.settings,
-            config=config.model_dump(mode="json"),
-            data=job.data,
-            execution=self.trainer.execution,
-            versions=provenance.versions(),
-            commit=provenance.commit(),
-            command=command,
+        # A resumed run may be asked for other test conditions.
+        asked = {"config": config.model_dump(mode="json")}
+        self.record = (
+            earlier.model_copy(update=asked)
+            if earlier
+            else Run(
+                id=job.id,
+                settings=job.settings,
+                config=asked["config"],
+                data=job.data,
+                execution=self.trainer.execution,
+                versions=provenance.versions(),
+                commit=provenance.commit(),
+                command=command,
+            )
         )
         self.rows: list[metrics.Row] = saved["rows"] if saved else []
         self.unlogged: list[list[float]] = saved["unlogged"] if saved else []
@@ -67,8 +73,8 @@ class Session:
         else:
             if (lost := folder.read()) and lost.step:
                 self._say(f"Starting again: the checkpoint of step {lost.step} is gone")
-            replace_file(folder.path / "config.yaml", config.as_yaml())
             folder.write(self.record)
+        replace_file(folder.path / "config.yaml", config.as_yaml())
         self.board = Board(folder.path, self.step) if config.tensorboard else None
         if self.step < config.last_step:
             self._announce()

@@ -1,0 +1,3 @@
+# WDRO with a heavier penalty.
+defaults: [wdro, _self_]
+gamma: 0.016

@@ -1,0 +1,2 @@
+_target_: my_ideas.SmallNet
+width: 32

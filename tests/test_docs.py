@@ -1,0 +1,127 @@
+"""Runs the commands and programs of the README, the docs and the help texts."""
+
+import importlib
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+
+import wdro_bench
+from wdro_bench.cli import COMMANDS
+
+PAGES = [tiny.CHECKOUT / "README.md", *sorted((tiny.CHECKOUT / "docs").glob("*.md"))]
+HELP = [importlib.import_module(f"wdro_bench.cli.{name}").__doc__ for name in COMMANDS]
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [block for page in PAGES for block in pattern.findall(page.read_text())]
+
+
+def commands(*names):
+    lines = (line.strip() for text in blocks("sh") + HELP for line in text.splitlines())
+    typed = (re.split(r"\s{2,}", line)[0] for line in lines if line.startswith("wdro-bench "))
+    return [line for line in dict.fromkeys(typed) if line.split()[1] in names]
+
+
+def words_of(line):
+    return shlex.split(line, comments=True)[1:]
+
+
+@pytest.fixture(autouse=True)
+def example_files(monkeypatch):
+    shutil.copytree(tiny.CHECKOUT / "docs/examples", "docs/examples")
+    tiny.write_data("mine.npz")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.mark.parametrize("line", commands("train", "sweep"))
+def test_training_commands(cli, line):
+    """As written for planning, then with the data and the length cut down."""
+    words = words_of(line)
+    status, _, err = cli(*words, "--dry-run")
+    assert status == 0, err
+    small = tiny.words("steps=1", "train_size=all", "seed=1", "launcher=local")
+    small += ["validation_size=15"] * ("validation_size" in line)
+    kept = [word for word in words if not word.startswith("launcher.")]
+    status, _, err = cli(
+        *kept, *(w for w in small if not (w.startswith("model=") and "model=" in line))
+    )
+    assert status == 0, err
+
+
+@pytest.mark.parametrize("line", commands("status", "evaluate", "report"))
+def test_commands_on_finished_runs(cli, line):
+    if line.startswith("wdro-bench evaluate") or "--tune-noise" in line:
+        cli("train", *tiny.words("steps=1", "validation_size=15"))
+    else:
+        shutil.copytree(tiny.CHECKOUT / "results/cpu/runs", "runs")
+        Path("runs/cifar10-2500-wrn28_2").mkdir()
+    words = words_of(line)
+    status, _, err = cli(*words, *["--no-figures"] * (words[0] == "report"))
+    assert status == 0 or ("--check" in words and "claim fails" in err), err
+
+
+@pytest.mark.parametrize(
+    "program", [block for block in blocks("python") if "import" in block], ids=lambda p: p[-30:]
+)
+def test_programs(cli, program, capsys):
+    cli("train", *tiny.words("steps=1"))
+    names = {}
+    exec(program, names)
+    assert names.keys() - {"__builtins__"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_an_own_model_uses_the_fast_layers_or_says_that_it_cannot(cli):
+    Path("docs/examples/plain_net.py").write_text(
+        "from torch import nn\n"
+        "def net(num_classes):\n"
+        "    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Flatten()\n"
+        "    return nn.Sequential(*layers, nn.Linear(144, num_classes))\n"
+    )
+    Path("docs/examples/model/plain.yaml").write_text("_target_: plain_net.net")
+    own = "--config-dir", "docs/examples"
+    assert ": fast" in cli("train", *own, *tiny.words("model=small_net", "runs_dir=fast")).out
+    assert (
+        "runs on engine=reference"
+        in cli("train", *own, *tiny.words("model=plain", "stop_after=5")).out
+    )
+    for runs in ("runs", "straight"):
+        cli("train", *own, *tiny.words("model=plain", f"runs_dir={runs}"))
+    tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("straight"))
+    assert cli("evaluate", "runs", "blur=1", "--trust").status == 0
+    assert not wdro_bench.load_model("runs", trust=True).training
+    tiny.write_data("tiny.npz", side=9)
+    status, _, err = cli("train", *own, *tiny.words("model=plain"))
+    assert status == 2 and "[2, 3, 9, 9]" in err
+
+
+def test_editing_a_targets_source_makes_a_new_run():
+    words = "train", "--config-dir", "docs/examples", *tiny.words("method=sparse", "steps=1")
+    tiny.finish(tiny.start(*words))
+    with Path("docs/examples/my_ideas.py").open("a") as file:
+        file.write("EDITED = True\n")
+    tiny.finish(tiny.start(*words))
+    assert len(tiny.folders()) == 2
+
+
+@pytest.mark.parametrize("model", ["resnet18", "resnet50"])
+def test_torchvisions_resnets_train_on_grey_images_with_the_fast_layers(cli, model):
+    tiny.need_torchvision()
+    tiny.write_data("tiny.npz", channels=1)
+    status, out, _ = cli("train", *tiny.words(f"model={model}", "steps=1", "noise=0.01"))
+    assert status == 0 and ": fast" in out
