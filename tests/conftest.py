@@ -43,7 +43,11 @@ def own_folders(tmp_path, monkeypatch):
 def device(request):
     import torch
 
-    return torch.device("cuda:0" if request.param == "cuda" else "cpu")
+    if request.param == "cpu":
+        yield torch.device("cpu")
+    else:
+        with torch.cuda.stream(torch.cuda.Stream()):  # a graph cannot capture the default stream
+            yield torch.device("cuda:0")
 
 
 def pytest_runtest_setup(item):

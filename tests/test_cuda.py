@@ -46,6 +46,23 @@ def test_every_replay_sees_fresh_crops_and_mixup_weights(compiled):
     assert sizes[0] == pytest.approx(sizes[1], rel=1e-4)
 
 
+def test_graphs_of_one_compilation_do_not_disturb_each_other():
+    def losses(*seeds):
+        runs = []
+        for seed in seeds:
+            with torch.cuda.stream(stream := torch.cuda.Stream()):
+                trainer = trainer_for("compile=true", f"seed={seed}")
+                trainer.accelerate(pytest.fail)
+            runs.append((stream, trainer))
+        for stream, trainer in runs * 100:
+            with torch.cuda.stream(stream):
+                trainer.step()
+        torch.cuda.synchronize()
+        return [row[0] for row in runs[0][1].read_log()]
+
+    assert losses(1, 2, 3, 4) == losses(1)
+
+
 def test_steps_never_wait_for_the_device():
     trainer = trainer_for()
     trainer.accelerate(pytest.fail)

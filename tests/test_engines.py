@@ -17,7 +17,7 @@ from wdro_bench.training.trainer import Trainer
 
 
 def trainer_for(device, *words):
-    (config,) = compose_runs(["dataset=shapes", "compile=false", "gpu.graphs=false", *words])
+    (config,) = compose_runs(["dataset=shapes", "compile=false", *words])
     trainer = Trainer(config, load(config.source), device)
     trainer.accelerate(pytest.fail)
     return trainer

@@ -13,6 +13,11 @@ import pytest
 import tiny
 import torch
 
+from wdro_bench.config.compose import compose_runs
+from wdro_bench.runs.plan import plan
+from wdro_bench.runs.signals import Stop
+from wdro_bench.runs.supervisor import Supervisor
+
 SWEEP = "method=erm,wdro_mix", "seed=1,2", "steps=150", "batch_size=3", "checkpoint_seconds=0.02"
 
 
@@ -118,6 +123,15 @@ def test_one_diverging_run_does_not_stop_the_others(cli):
     assert len(list(Path("runs").rglob("result.json"))) == 1
 
 
+def test_a_run_that_fails_for_one_worker_is_not_tried_by_the_next():
+    jobs = plan(compose_runs(tiny.words("method.weight_decay=0", "lr=1e30,0.002")))
+    events = []
+    Supervisor(jobs, ["cpu", "cpu"], "", events.append, Stop()).run()
+    ends = {(event.job, event.kind) for event in events if event.kind in ("done", "failed")}
+    assert ends == {(jobs[0].id, "failed"), (jobs[1].id, "done")}
+    assert sum(event.kind == "claimed" for event in events) == 2
+
+
 def test_a_full_disk_leaves_the_last_checkpoint_whole(cli):
     cli("train", *tiny.words("stop_after=4"))
     checkpoint = tiny.only_folder() / "checkpoint.pt"
@@ -179,7 +193,9 @@ def test_status_and_dry_run_show_what_is_left(cli):
     status = cli("status", *sweep).out
     assert "3 runs: 1 finished, 1 stopped, 1 not started" in status
     assert "step 3/12" in status and "Time left" in status
-    plan = cli("sweep", *sweep, "--dry-run").out
-    assert "seed 1" not in plan and "seed 2: stopped" in plan and "seed 3: not started" in plan
-    assert "Estimated time" in plan and "Estimated disk" in plan
+    listed = cli("sweep", *sweep, "--dry-run").out
+    assert (
+        "seed 1" not in listed and "seed 2: stopped" in listed and "seed 3: not started" in listed
+    )
+    assert "Estimated time" in listed and "Estimated disk" in listed
     assert len(tiny.folders()) == 2

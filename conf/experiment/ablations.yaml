@@ -4,6 +4,8 @@ defaults:
   - override /model: wrn16_1
 train_size: 2500
 steps: 3000
+gpu:
+  runs_per_gpu: 1  # runs that share a GPU also share its time, which would hide their costs
 hydra:
   sweeper:
     params:

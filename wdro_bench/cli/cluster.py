@@ -29,12 +29,14 @@ class Task:
         config = jobs[0].config
         # A job that was granted a GPU must not quietly train on the CPU.
         device = "cuda" if config.launcher.gpus and config.device == "auto" else config.device
-        _, signals = run_here(jobs, self.command, device, isolated=True)
+        failures, signals = run_here(jobs, self.command, device, isolated=True)
         if signal.SIGUSR2 in signals:
             signal.raise_signal(signal.SIGUSR2)  # all is saved: now submitit's handler requeues
         while signal.SIGTERM in signals:
             # SLURM is pre-empting or cancelling. To exit now could pass for having finished.
             signal.pause()
+        if failures:
+            raise RunError("; ".join(failures.values()))
 
     def checkpoint(self, jobs: Sequence[Job]) -> Any:
         """What submitit requeues: the same again, since runs resume by themselves."""

@@ -83,7 +83,8 @@ def run(args: argparse.Namespace) -> int:
         for shift, level in shifts:
             seed = config.noise_seed if shift in SHIFTS and SHIFTS[shift].random else None
             conditions += (Condition(shift=shift, level=level, noise_seed=seed),)
-        job = Job(config, record.data, record.settings, folder, tuple(dict.fromkeys(conditions)))
+        conditions = tuple(dict.fromkeys(conditions))
+        job = Job(config, record.data, record.settings, folder, conditions, folder.failure())
         if job.id not in jobs or folder.checkpoint.exists():  # of merged copies, one will do
             jobs[job.id] = job
     if not jobs:

@@ -27,7 +27,7 @@ def run_here(
     with Stop() as stop:
         try:
             if isolated:
-                Supervisor(jobs, command, progress, stop).run(devices)
+                Supervisor(jobs, devices, command, progress, stop).run()
             else:
                 Worker(jobs, devices[0], 1, command, progress, stop).run()
         finally:

@@ -1,6 +1,6 @@
 """Layers that go before a trained network."""
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
 from wdro_bench.config.method import Method
@@ -10,8 +10,12 @@ class MedianFilter(nn.Module):
     """The median of each 3×3 neighbourhood: the classic remedy for salt-and-pepper noise."""
 
     def forward(self, images: Tensor) -> Tensor:
-        windows = F.pad(images, (1, 1, 1, 1), mode="reflect").unfold(2, 3, 1).unfold(3, 3, 1)
-        return windows.flatten(-2).median(-1).values
+        # Neither reflection padding nor median() has a deterministic CUDA kernel.
+        for axis in (2, 3):
+            mirrored = images.narrow(axis, 1, 1), images, images.narrow(axis, -2, 1)
+            images = torch.cat(mirrored, axis)
+        windows = images.unfold(2, 3, 1).unfold(3, 3, 1).flatten(-2)
+        return windows.sort(dim=-1, stable=True).values[..., 4]
 
 
 class FromUnitRange(nn.Module):

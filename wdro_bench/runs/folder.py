@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -15,6 +15,11 @@ from wdro_bench.runs.records import FORMAT, Result, Run
 
 RUN, RESULT = "run.json", "result.json"
 AnyRun = TypeVar("AnyRun", bound=Run)
+
+
+class Failure(NamedTuple):
+    at: int
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,15 @@ class RunFolder:
         finished = isinstance(record, Result)
         text = record.model_dump_json(indent=2) + "\n"
         replace_file(self.path / (RESULT if finished else RUN), text)
+
+    def failure(self) -> Failure | None:
+        try:
+            at, text = self.error.stat().st_mtime_ns, self.error.read_text(errors="replace")
+        except FileNotFoundError:
+            return None
+        return Failure(
+            at, text.strip().rpartition("\n")[2].removeprefix(f"{RunError.__module__}.RunError: ")
+        )
 
     def record_failure(self, details: str) -> None:
         # The disk may be the very cause; the summary still names the failure.

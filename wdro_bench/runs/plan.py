@@ -9,7 +9,7 @@ from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import describe
 from wdro_bench.data.subsets import check_size
 from wdro_bench.errors import RunError, UserError
-from wdro_bench.runs.folder import RunFolder, find_runs
+from wdro_bench.runs.folder import Failure, RunFolder, find_runs
 from wdro_bench.runs.identity import digest, folder_name, settings_of
 from wdro_bench.runs.records import CLEAN, Condition, DataRecord, Result, Run, Setting, run_name
 
@@ -32,6 +32,8 @@ class Job:
     settings: dict[str, Setting]
     folder: RunFolder
     conditions: tuple[Condition, ...]
+    earlier_failure: Failure | None
+    """As the job was planned. It is retried; a newer one is another worker's, and is not."""
 
     @functools.cached_property
     def id(self) -> str:
@@ -77,7 +79,7 @@ def plan(configs: Sequence[RunConfig]) -> list[Job]:
             check_size(config.train_size, data)
         settings = settings_of(config, data)
         folder = existing.get(digest(settings)) or RunFolder(runs_dir / folder_name(settings))
-        job = Job(config, data, settings, folder, conditions_of(config))
+        job = Job(config, data, settings, folder, conditions_of(config), folder.failure())
         if twin := jobs.get(job.id):
             job = replace(twin, conditions=tuple(dict.fromkeys(twin.conditions + job.conditions)))
         jobs[job.id] = job

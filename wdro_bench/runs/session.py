@@ -2,6 +2,7 @@
 
 import io
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -97,10 +98,11 @@ class Session:
         if how.engine != self.job.config.engine:
             self._say("This model runs on engine=reference: it is not built from the fast layers")
 
-    def advance(self) -> bool:
+    def advance(self, sharing: Sequence["Session"]) -> bool:
         """Do the next piece of work, and say whether the job is now done.
 
         What is due follows from the saved state alone, so a stop at any point resumes exactly.
+        `sharing` holds the runs on this device, this one among them.
         """
         config = self.job.config
         if self.step in self.probe_steps - self.probes.keys() and self.step < config.total_steps:
@@ -109,13 +111,13 @@ class Session:
             self._conclude()
             return True
         else:
-            self._train()
+            self._train(sharing)
         due = time.monotonic() - self._saved_at >= config.checkpoint_seconds
         if due or self.step == config.last_step:
             self.save()
         return False
 
-    def _train(self) -> None:
+    def _train(self, sharing: Sequence["Session"]) -> None:
         started = time.perf_counter()
         self.trainer.step()
         logging, kind = self.step in self.log_steps, self.trainer.device.type
@@ -124,7 +126,10 @@ class Session:
         reading = logging or kind == "cpu" or steps == STEPS_BEFORE_ESTIMATE[kind]
         if reading:
             self.unlogged += self.trainer.read_log()
-        self.train_seconds += time.perf_counter() - started
+        # Whoever waits for a shared GPU waits for the work of all, so all share the time.
+        share = (time.perf_counter() - started) / len(sharing)
+        for session in sharing:
+            session.train_seconds += share
         if logging:
             self._log(metrics.training_means(self.unlogged), new_row=True)
             self.unlogged = []

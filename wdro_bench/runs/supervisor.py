@@ -28,7 +28,7 @@ def runs_at_once(config: RunConfig, device: str) -> int:
     return config.gpu.runs_per_gpu or (RUNS_PER_GPU if graphed else 1)
 
 
-def _work(jobs: list[Job], device: str, slots: int, command: str, pipe: Connection) -> None:
+def _work(device: str, slots: int, command: str, pipe: Connection) -> None:
     def stop_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
@@ -36,10 +36,11 @@ def _work(jobs: list[Job], device: str, slots: int, command: str, pipe: Connecti
         os.kill(os.getpid(), signal.SIGTERM)
 
     def tell(event: Event) -> None:
-        with contextlib.suppress(BrokenPipeError):  # an orphan must still save its run
+        with contextlib.suppress(ConnectionError):  # an orphan must still save its run
             pipe.send(event)
 
     with Stop() as stop:
+        jobs = pipe.recv()
         threading.Thread(target=stop_with_parent, daemon=True).start()
         from wdro_bench.runs.worker import Worker
 
@@ -50,23 +51,24 @@ def _work(jobs: list[Job], device: str, slots: int, command: str, pipe: Connecti
 class Child:
     process: BaseProcess
     device: str
-    slots: int
+    suspects: list[str]
+    """Runs that were on this device when a worker died. It tries just these, one at a time."""
     active: set[str] = field(default_factory=set)
     started_a_run: bool = False
 
 
 class Supervisor:
-    def __init__(self, jobs: Sequence[Job], command: str, tell: Listener, stop: Stop) -> None:
-        self.pending = {job.id: job for job in jobs}
+    def __init__(
+        self, jobs: Sequence[Job], devices: Sequence[str], command: str, tell: Listener, stop: Stop
+    ) -> None:
+        self.pending, self.devices = {job.id: job for job in jobs}, devices[: len(jobs)]
         self.command, self.tell, self.stop = command, tell, stop
         self.children: dict[Connection, Child] = {}
 
-    def run(self, devices: Sequence[str]) -> None:
-        jobs = list(self.pending.values())
+    def run(self) -> None:
         try:
-            for device in devices[: len(jobs)]:
-                fair_share = -(-len(jobs) // len(devices))
-                self._spawn(device, min(fair_share, runs_at_once(jobs[0].config, device)))
+            for device in self.devices:
+                self._spawn(device, [])
             while self.children and not self.stop.signals:
                 self._listen()
             self._terminate()
@@ -81,14 +83,19 @@ class Supervisor:
         for child in self.children.values():
             child.process.terminate()
 
-    def _spawn(self, device: str, slots: int) -> None:
+    def _spawn(self, device: str, suspects: list[str]) -> None:
+        jobs = [self.pending[id] for id in suspects or self.pending]
+        fair_share = -(-len(jobs) // len(self.devices))
+        slots = 1 if suspects else min(fair_share, runs_at_once(jobs[0].config, device))
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-        ours, theirs = context.Pipe(duplex=False)
-        arguments = list(self.pending.values()), device, slots, self.command, theirs
-        process = context.Process(target=_work, args=arguments)
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_work, args=(device, slots, self.command, theirs))
         process.start()
         theirs.close()
-        self.children[ours] = Child(process, device, slots)
+        self.children[ours] = Child(process, device, suspects)
+        # Not among `args`: start() hangs if the child dies before it has read a long list.
+        with contextlib.suppress(ConnectionError):
+            ours.send(jobs)
 
     def _listen(self) -> None:
         ready = wait(list(self.children), timeout=0.2)
@@ -96,10 +103,12 @@ class Supervisor:
             # A dead worker's compiler processes can keep its pipe open.
             if pipe in ready or not child.process.is_alive():
                 try:
-                    if not pipe.poll():
-                        raise EOFError
-                    self._hear(child, pipe.recv())
-                except EOFError:
+                    event = pipe.recv() if pipe.poll() else None
+                except (EOFError, OSError):
+                    event = None
+                if event:
+                    self._hear(child, event)
+                else:
                     self._bury(self.children.pop(pipe))
 
     def _hear(self, child: Child, event: Event) -> None:
@@ -115,20 +124,16 @@ class Supervisor:
     def _bury(self, child: Child) -> None:
         child.process.join()
         status = child.process.exitcode or 0
+        if status == 0 and self.pending.keys() & (child.suspects or self.pending.keys()):
+            self.stop.signals.append(signal.SIGTERM)  # only a signal makes a worker leave early
         if self.stop.signals:
             return
-        if status == 0:
-            if child.active or (self.pending and not self.children):
-                self.stop.signals.append(signal.SIGTERM)  # only a signal makes a worker leave early
-            return
-        slots = child.slots
-        if len(child.active) > 1:
-            slots = 1  # resume them one at a time, so that only the culprit fails
-        elif job := self.pending.get(next(iter(child.active), "")):
+        if len(child.active) == 1 and (job := self.pending.get(min(child.active))):
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             hint = " The system may have run out of memory." if status == -9 else ""
             cause = f"its worker died ({how}).{hint}"
             job.folder.record_failure(cause + "\n")
             self._hear(child, Event("failed", job.id, cause))
-        if self.pending and child.started_a_run:
-            self._spawn(child.device, slots)
+        suspects = [id for id in self.pending if id in child.active or id in child.suspects]
+        if self.pending and (child.started_a_run or status == 0):
+            self._spawn(child.device, suspects)

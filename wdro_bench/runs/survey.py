@@ -29,7 +29,6 @@ def survey(folder: RunFolder) -> Standing:
         return Standing("finished", record)
     if is_running(folder):
         return Standing("running", record)
-    if folder.error.exists():
-        last_line = folder.error.read_text(errors="replace").strip().rpartition("\n")[2]
-        return Standing("failed", record, last_line.removeprefix("wdro_bench.errors.RunError: "))
+    if failure := folder.failure():
+        return Standing("failed", record, failure.cause)
     return Standing("stopped" if record else "not started", record)

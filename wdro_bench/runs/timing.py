@@ -108,6 +108,7 @@ def time_evaluation(config: RunConfig, device: str, plain: bool, seconds: float)
     images, labels = data.test_images[:TEST_IMAGES], data.test_labels[:TEST_IMAGES]
     model = build_model(config.model, data.record.classes, images.shape[3], config.seed)
     if plain:
+        torch.backends.cudnn.benchmark = True
         model = model.to(where).eval().requires_grad_(False)
         x = to_input(torch.from_numpy(images).to(where)).contiguous()
         y = torch.from_numpy(labels).to(where)

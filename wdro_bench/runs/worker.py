@@ -84,8 +84,10 @@ class Worker:
             )
 
     def _start(self, slot: Slot, job: Job) -> None:
-        record = job.folder.read()
+        record, failure = job.folder.read(), job.folder.failure()
         if not job.is_done(record):
+            if failure and failure != job.earlier_failure:
+                return self._release(slot, Event("failed", job.id, failure.cause))
             self.tell(Event("claimed", job.id, step=record.step if record else 0))
             job.folder.error.unlink(missing_ok=True)
             with self.stop.at_once():
@@ -94,9 +96,9 @@ class Worker:
                     slot.session = Session(
                         job, data, self.device, self.command, self.tell, self.stop
                     )
-                    return
+                    return None
             measure_more(job, record, data, self.device, self.stop)
-        self._release(slot, Event("done", job.id))
+        return self._release(slot, Event("done", job.id))
 
     def _data(self, job: Job) -> Dataset:
         data = self._load(job.config.source)
@@ -106,7 +108,8 @@ class Worker:
 
     def _advance(self, slot: Slot, job: Job) -> None:
         with self._attempt(slot, job):
-            if slot.session and slot.session.advance():
+            assert slot.session
+            if slot.session.advance([other.session for other in self.slots if other.session]):
                 self._release(slot, Event("done", job.id))
 
     def _put_down(self, slot: Slot) -> None:

@@ -63,7 +63,13 @@ def _compile(learner: Learner, names: list[str], arguments: list[Tensor]) -> Ste
     module.recompile()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "TensorFloat32")
-        function = _inductor.compile(module, arguments, options)  # type: ignore[arg-type]
+        # Unlike `_inductor.compile`, this uses the cache on disk.
+        function = _inductor.standalone_compile(
+            module,
+            list(arguments),
+            dynamic_shapes="from_example_inputs",
+            options={"config_patches": options},
+        )
 
     def step(state: State, images: Tensor, labels: Tensor, feed: Feed) -> Tensor:
         return function(images, labels, *feed, *state.values())[0]

@@ -1,11 +1,26 @@
 """Replays a whole step as one CUDA graph, which removes the cost of launching its kernels."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from wdro_bench.training.step import Feed, State, StepFunction
 
 WARM_UP_STEPS = 3
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """An old graph or kernel that was finalised during a capture would invalidate it."""
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def graphed_step(
@@ -24,7 +39,7 @@ def graphed_step(
     graph = torch.cuda.CUDAGraph()
     # cuBLAS keeps a workspace per stream. Graphs captured on one stream would share it, and
     # then race when replayed side by side.
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+    with _no_collection(), torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
         log = step(state, images, labels, fixed)
 
     def replay(state: State, images: Tensor, labels: Tensor, feed: Feed) -> Tensor:
