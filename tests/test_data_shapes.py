@@ -23,7 +23,7 @@ def test_shapes_are_balanced_distinct_and_as_described(data):
 
 def test_shapes_are_the_same_everywhere(data):
     """Other pixels would give every stored run on shapes a new identity."""
-    assert data.record.fingerprint == "4803739df0221fcb"
+    assert data.record.fingerprint == "bdc406671f5a3f2b"
 
 
 @pytest.mark.parametrize("name", shapes.FIGURES)
@@ -41,7 +41,8 @@ def test_a_linear_model_does_poorly(data):
     )
     ridge = train.T @ train + 30 * np.eye(train.shape[1])
     weights = np.linalg.solve(ridge, train.T @ np.eye(10)[data.train_labels])
-    assert np.mean((test @ weights).argmax(1) == data.test_labels) < 0.25
+    # About what a linear model gets on CIFAR-10.
+    assert np.mean((test @ weights).argmax(1) == data.test_labels) < 0.4
 
 
 def test_importing_the_package_loads_nothing_heavy():

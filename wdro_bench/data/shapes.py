@@ -67,7 +67,7 @@ def _pictures(figure: str, count: int, key: str) -> Images:
     across = np.arange(SIDE, dtype=np.int32) * 16 - (SIDE - 1) * 8
     down = across[:, None]
 
-    ground = between(40, 215, "ground", 3)
+    ground = between(30, 160, "ground", 3)
     slope = between(-25, 25, "slope x", 3) * across + between(-25, 25, "slope y", 3) * down
     canvas = ground + (slope >> 8)
 
@@ -91,7 +91,9 @@ def _pictures(figure: str, count: int, key: str) -> Images:
     scale = (64**2 + tangent**2) * radius // UNIT
     depth = FIGURES[figure]((cos * x + sin * y) // scale, (cos * y - sin * x) // scale)
     opacity = np.clip(8 + depth * radius // UNIT, 0, 16)
-    colour = (ground + between(70, 186, "colour", 3)) % 256
+    # Always lighter than the ground. With either sign, the loss of a short run stalls for a
+    # number of steps that depends on the seed, which drowns any difference between methods.
+    colour = ground + between(15, 95, "colour", 3)
     canvas += (colour - canvas) * opacity >> 4
     for speck in range(2):
         clutter(f"in front {speck}", 32)
