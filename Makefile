@@ -12,7 +12,7 @@ runs = $(or $(patsubst runs_dir=%,%,$(lastword $(filter runs_dir=%,$(ARGS)))),ru
 # $(call experiment,EXPERIMENT,RUNS): sweep, then report into results/TARGET.
 define experiment
 $(WDRO) sweep experiment=$(1) runs_dir=runs/$(2) $(ARGS)
-$(WDRO) report $(call runs,$(2)) --out results/$@
+$(WDRO) report $(call runs,$(2)) --out results/$@ $(REPORT)
 endef
 
 .DEFAULT_GOAL := help
@@ -48,6 +48,8 @@ table3: $(INSTALLED) ## Only the 40 runs that Table 3 needs
 
 figures: $(INSTALLED) ## Only the 4 runs that Figures 1 to 3 need
 	$(call experiment,figures,paper)
+
+engines: REPORT = --columns engine --paired
 
 cpu cpu100 curves engines: $(INSTALLED) ## The CPU-scale experiments in results/
 	$(call experiment,$@,$@)

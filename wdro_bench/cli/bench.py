@@ -51,10 +51,10 @@ def run(args: argparse.Namespace) -> int:
 
     from wdro_bench.config.compose import compose_runs
     from wdro_bench.runs import timing
+    from wdro_bench.runs.devices import choose_devices, runs_at_once
     from wdro_bench.runs.plan import plan
     from wdro_bench.runs.preflight import check_jobs
-    from wdro_bench.runs.supervisor import runs_at_once
-    from wdro_bench.training.hardware import choose_devices, hardware_name
+    from wdro_bench.training.hardware import hardware_name
 
     # The reference engine takes no precision or compile setting.
     fast_only = any(word.startswith(("precision=", "compile=")) for word in args.settings)

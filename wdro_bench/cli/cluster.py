@@ -13,6 +13,7 @@ from wdro_bench.cli.progress import accuracy_line
 from wdro_bench.errors import RunError, require
 from wdro_bench.runs import slurm
 from wdro_bench.runs.plan import Job
+from wdro_bench.runs.preflight import check_jobs
 from wdro_bench.runs.survey import survey
 
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 2, 60
@@ -45,8 +46,6 @@ class Task:
 
 def run_on_slurm(jobs: Sequence[Job], command: str) -> dict[str, str]:
     """Submit what is not queued already, wait for all, and give the failures by run."""
-    from wdro_bench.runs.preflight import check_jobs
-
     in_queue = slurm.queued()
     if new := [job for job in jobs if slurm.ticket(job) not in in_queue]:
         check_jobs(new)  # also downloads, which compute nodes often cannot

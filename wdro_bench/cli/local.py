@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from wdro_bench.cli.progress import Progress
+from wdro_bench.runs.devices import choose_devices
 from wdro_bench.runs.plan import Job
+from wdro_bench.runs.preflight import check_jobs
 from wdro_bench.runs.signals import Stop
 from wdro_bench.runs.supervisor import Supervisor
 from wdro_bench.runs.survey import survey
@@ -16,10 +18,6 @@ def run_here(
 
     `isolated` trains in worker processes, one for each GPU; otherwise in this process.
     """
-    from wdro_bench.runs.preflight import check_jobs
-    from wdro_bench.runs.worker import Worker
-    from wdro_bench.training.hardware import choose_devices
-
     devices = choose_devices(device, jobs[0].config.gpu.devices)
     check_jobs(jobs)
     steps = {job.id: survey(job.folder).step for job in jobs}
@@ -29,6 +27,8 @@ def run_here(
             if isolated:
                 Supervisor(jobs, devices, command, progress, stop).run()
             else:
+                from wdro_bench.runs.worker import Worker
+
                 Worker(jobs, devices[0], 1, command, progress, stop).run()
         finally:
             progress.close()

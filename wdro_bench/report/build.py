@@ -11,12 +11,14 @@ from wdro_bench.report.comparisons import comparisons_table
 from wdro_bench.report.contests import Scores
 from wdro_bench.report.document import Document, Section
 from wdro_bench.report.filters import Filter, select
+from wdro_bench.report.gradient_table import gradient_table
 from wdro_bench.report.inventory import cost_table, missing_table, runs_table, settings_table
 from wdro_bench.report.render import records_to_csv, to_terminal
 from wdro_bench.report.reproduction import Match, coverage, find_matches, matches_table, tally
 from wdro_bench.report.results import StoredRun, read_runs, result_rows
 from wdro_bench.report.study import arrange, protocol_note
 from wdro_bench.report.table import Table, printable
+from wdro_bench.report.traces import gradient_setup
 from wdro_bench.report.tuning import make_choices, tuning_table
 from wdro_bench.report.wording import count
 from wdro_bench.report.worst_case import rises, worst_case_table
@@ -60,6 +62,7 @@ def build_report(root: Path, options: Options) -> Report:
     beside = [matches_table(by_method, matches)] if matches else []
     costs = [cost_table(scores)] if measured else []
     comparisons = comparisons_table(scores, by_seed=options.paired, corrected=options.holm)
+    probed = gradient_setup(study.setups)
     choices, worst = make_choices(study, options.tune_noise), rises(scores)
     studies = [tuning_table(scores, choices)] if choices else []
     studies += [worst_case_table(scores, worst)] if worst else []
@@ -75,7 +78,7 @@ def build_report(root: Path, options: Options) -> Report:
         figures,
         Section("Beside the paper", verdicts + beside),
         Section("Shifts and cost", [*shifts.values(), *costs]),
-        Section("Statistics", [comparisons]),
+        Section("Statistics", [comparisons, *([gradient_table(probed)] if probed else [])]),
         Section("Settings", [settings_table(study)]),
         Section("Provenance", [missing, runs_table(study)], for_print=False),
     ]

@@ -61,6 +61,11 @@ def mean_and_sd(summary: Summary) -> str:
     return f"{fixed(mean, '.1f')} ± {sd:{'.1g' if 0 < sd < 0.05 else '.1f'}}"
 
 
+def precise_mean_and_sd(summary: Summary) -> str:
+    """For losses and norms, whose scale varies."""
+    return fixed(summary.mean, ".4g") + ("" if summary.sd is None else f" ± {summary.sd:.2g}")
+
+
 def level_text(shift: str, level: float) -> str:
     return f"{100 * level:g}%" if shift == SALT_PEPPER else f"{level:g}"
 

@@ -7,7 +7,7 @@ from wdro_bench.report.contests import Scores
 from wdro_bench.report.stats import Summary, summarise
 from wdro_bench.report.study import Method, Setup, protocol_note
 from wdro_bench.report.table import Column, Table
-from wdro_bench.report.wording import fixed
+from wdro_bench.report.wording import precise_mean_and_sd
 from wdro_bench.runs.records import CLEAN
 
 CAVEAT = (
@@ -45,10 +45,6 @@ def rises(scores: Scores) -> list[Rise]:
     ]
 
 
-def _loss_text(loss: Summary) -> str:
-    return fixed(loss.mean, ".3f") + ("" if loss.sd is None else f" ± {loss.sd:.2g}")
-
-
 def worst_case_table(scores: Scores, found: Sequence[Rise]) -> Table:
     study = scores.study
     found = sorted(
@@ -62,7 +58,7 @@ def worst_case_table(scores: Scores, found: Sequence[Rise]) -> Table:
         [
             [
                 *(*r.setup.labels, r.method.title, str(r.found.n), f"{r.radius:g}"),
-                *map(_loss_text, (r.clean, r.found, r.predicted)),
+                *map(precise_mean_and_sd, (r.clean, r.found, r.predicted)),
             ]
             for r in found
         ],

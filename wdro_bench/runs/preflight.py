@@ -2,17 +2,12 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.shifts import CORRUPTED
 from wdro_bench.config.targets import Target
 from wdro_bench.data import Dataset, load
-from wdro_bench.data.augment import to_input
 from wdro_bench.data.corruptions import load_corrupted
 from wdro_bench.errors import UserError, require
-from wdro_bench.models.build import build_model
-from wdro_bench.objective.build import build_objective
 from wdro_bench.runs.plan import Job
 
 
@@ -37,6 +32,12 @@ def check_jobs(jobs: Sequence[Job]) -> None:
 
 
 def _check_own_code(config: RunConfig, data: Dataset) -> None:
+    import torch
+
+    from wdro_bench.data.augment import to_input
+    from wdro_bench.models.build import build_model
+    from wdro_bench.objective.build import build_objective
+
     classes, images = data.record.classes, to_input(torch.from_numpy(data.train_images[:2]))
     build_objective(config.method, classes)
     if isinstance(config.model, Target):

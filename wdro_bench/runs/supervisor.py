@@ -10,22 +10,11 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from wdro_bench.config.schema import RunConfig
 from wdro_bench.errors import RunError
+from wdro_bench.runs.devices import runs_at_once
 from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.signals import Stop
-
-RUNS_PER_GPU = 4
-
-
-def runs_at_once(config: RunConfig, device: str) -> int:
-    """How many runs share a device. One small network cannot fill a GPU."""
-    if device == "cpu":
-        return 1
-    # Without a graph the host is the bottleneck, and sharing gains nothing.
-    graphed = config.gpu.graphs and config.engine == "fast" and not config.has_own_code
-    return config.gpu.runs_per_gpu or (RUNS_PER_GPU if graphed else 1)
 
 
 def _work(device: str, slots: int, command: str, pipe: Connection) -> None:

@@ -13,23 +13,8 @@ from typing import Any
 import torch
 
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.errors import UserError
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-
-
-def choose_devices(device: str, gpus: tuple[int, ...] | None = None) -> list[str]:
-    """The devices that `device` and `gpu.devices` stand for. Numbers count visible GPUs."""
-    available = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
-    if device == "cpu" or (device == "auto" and not available and gpus is None):
-        return ["cpu"]
-    asked = f"device={device}" if gpus is None or ":" in device else f"gpu.devices={list(gpus)}"
-    if not available:
-        raise UserError(f"{asked}, but PyTorch {torch.__version__} sees no GPU. Use device=cpu.")
-    numbers = [int(device.partition(":")[2])] if ":" in device else gpus or range(available)
-    if max(numbers) >= available:
-        raise UserError(f"{asked}, but the visible GPUs are numbered 0 to {available - 1}.")
-    return [f"cuda:{number}" for number in dict.fromkeys(numbers)]
 
 
 @functools.cache
