@@ -29,8 +29,8 @@ def gradient_table(setup: Setup) -> Table:
         rows.append(
             [
                 *(method.title, str(seeds), *map(precise_mean_and_sd, summaries.values())),
-                fixed(gap.estimate if gap else None, "+.2g"),
-                NOTHING if low is None else f"{fixed(low, '+.2g')} to {fixed(high, '+.2g')}",
+                fixed(gap.estimate if gap else None, ".2g"),
+                NOTHING if low is None else f"{fixed(low, '.2g')} to {fixed(high, '.2g')}",
             ]
         )
         records.append(
