@@ -110,6 +110,27 @@ def test_an_own_model_uses_the_fast_layers_or_says_that_it_cannot(cli):
     assert status == 2 and "[2, 3, 9, 9]" in err
 
 
+def test_a_penalty_keeps_its_state_across_steps_and_pauses(cli):
+    Path("docs/examples/ramp.py").write_text(
+        "import torch\n"
+        "from wdro_bench.objective import Penalty\n"
+        "class Ramp(Penalty):\n"
+        "    def __init__(self, limit):\n"
+        "        super().__init__()\n"
+        "        self.limit, self.count = float(limit), torch.nn.Buffer(torch.tensor(0.0))\n"
+        "    def forward(self, gradient):\n"
+        "        self.count = self.count + 1\n"
+        "        return self.count.clamp(max=self.limit) + 0 * gradient.sum()\n"
+    )
+    method = "defaults: [erm, _self_]\npenalty: {_target_: ramp.Ramp, limit: .inf}"
+    Path("docs/examples/method/ramp.yaml").write_text(method)
+    for pause in (2, 4):
+        words = tiny.words("method=ramp", "steps=4", f"stop_after={pause}")
+        assert cli("train", "--config-dir", "docs/examples", *words).status == 0
+    rows = tiny.log_rows(tiny.only_folder())
+    assert [row["penalty"] for row in rows if row["loss"]] == ["1", "2", "3", "4"]
+
+
 def test_editing_a_targets_source_makes_a_new_run():
     words = "train", "--config-dir", "docs/examples", *tiny.words("method=sparse", "steps=1")
     tiny.finish(tiny.start(*words))

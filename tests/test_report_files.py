@@ -16,7 +16,7 @@ from scipy import stats
 
 from wdro_bench.report import curves, paper_figures
 from wdro_bench.report.latex import latex_text
-from wdro_bench.report.render import to_html, to_markdown, to_terminal
+from wdro_bench.report.render import html_templates, to_markdown, to_terminal
 from wdro_bench.report.table import Column, Table
 
 RUNS = Path("runs")
@@ -71,6 +71,9 @@ def test_the_latex_compiles_and_fits_the_page(odd_report):
 def test_no_text_breaks_out_of_its_cell(text):
     def table(cell):
         return Table("t", cell + "t", [Column(cell + "c", "label")], [[cell + "x"]], cell + "c")
+
+    def to_html(table):  # the template that the page includes for each table
+        return html_templates().get_template("table.html.j2").render(table=table)
 
     def shape(markdown):
         return re.findall(r"[|\n<`*$]", re.sub(r"\\.", "", markdown))

@@ -46,17 +46,3 @@ def test_cells_follow_from_the_result_files(out, table, cells, choose):
 def test_the_trainers_files_give_every_figure(out):
     figures = {"figure1", "figure2", "figure3", "learning_curves", "accuracy_salt_pepper_curves"}
     assert {path.stem for path in out.glob("*.pdf")} == figures
-
-
-def test_gradient_medians_and_their_paired_differences(out):
-    medians = {}
-    for path in sorted(STORED.glob("runs/*/result.json")):
-        settings = json.loads(path.read_text())["settings"]
-        norms = np.load(path.with_name("gradients.npz"))["final_norms"].astype(float)
-        medians.setdefault(settings["method"], {})[settings["seed"]] = np.median(norms)
-    for row in read_table(out, "gradient_norms")[1:]:
-        own, erm = ([medians[name][seed] for seed in (1, 2, 3)] for name in (row["method"], "erm"))
-        ours = [float(row[column]) for column in ("median", "low", "high")]
-        assert ours == pytest.approx(
-            [np.mean(own), *stats.ttest_rel(own, erm).confidence_interval()]
-        )

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
-from fake_runs import read_table, write_run
+from fake_runs import read_table, write_cell, write_gradients, write_run
+from scipy import stats
 
 from wdro_bench.data.noise import corrupt
 
@@ -28,7 +29,7 @@ def test_the_choice_follows_validation_and_not_the_test_set(cli):
         ("wdro(gamma=0.004)", 59.5)
     ]
     assert (REPORT / "tuning_plot.pdf").exists()
-    cli("report", "--tune-noise", "4%", "--no-figures")
+    cli("report", "noise=4%", "--tune-noise", "4%", "--no-figures")
     chosen = [row["method"] for row in read_table(REPORT, "tuning") if row["chosen"] == "true"]
     assert chosen == ["wdro(gamma=0.016)"]
     status, _, err = cli("report", "--tune-noise", "0.5")
@@ -58,3 +59,31 @@ def test_validation_noise_is_independent_of_test_noise():
     grey = np.full((10, 32, 32, 3), 128, np.uint8)
     test, validation = (corrupt(grey, "salt_pepper", 0.1, 1, p) != 128 for p in ("", " validation"))
     assert (test & validation).mean() == pytest.approx(0.01, rel=0.2)
+
+
+def test_gradient_medians_and_their_paired_differences(cli):
+    medians = {}
+    for method, scale in (("erm", 0.05), ("wdro", 0.01)):
+        for folder in write_cell(Path("runs"), method, [70, 71, 72]):
+            write_gradients(folder, scale)
+            medians.setdefault(method, []).append(
+                np.median(np.load(folder.gradients)["final_norms"])
+            )
+    cli("report", "--no-figures")
+    row = read_table(REPORT, "gradient_norms")[1]
+    interval = stats.ttest_rel(medians["wdro"], medians["erm"]).confidence_interval()
+    ours = [float(row[column]) for column in ("median", "low", "high")]
+    assert ours == pytest.approx([np.mean(medians["wdro"]), *interval], rel=1e-4)
+
+
+def test_filters_take_other_spellings_and_never_pass_silently(cli):
+    for method in ("erm", "wdro_mix"):
+        write_cell(Path("out"), method, [70, 71])
+    assert (
+        cli("report", "runs_dir=out", "dataset=CIFAR-10", "method!=wdro-mix", "--no-figures").status
+        == 0
+    )
+    assert {row["method"] for row in read_table(Path("out/report"), "results")} == {"erm"}
+    assert "leaves nothing out" in cli("report", "out", "method!=wrdo").err
+    write_run(Path("paused"), "erm", 1, {0: 70}, step=5)
+    assert cli("report", "paused", "--check", "--no-figures").status == 1

@@ -43,6 +43,9 @@ from wdro_bench.runs.plan import plan
         ("seed=1,2", "wdro-bench sweep"),
         ("seed", "key=value"),
         ("seed=", "no value"),
+        ("seed=range(1,5,0)", "cannot read"),
+        ("launcher.name=slurm", "launcher=slurm"),
+        ("dataset=own dataset.path=~nobody_here/x", "~nobody_here"),
         ("seed=(1", "cannot read"),
         ("--seed=1", "unrecognized"),
         ("dataset.path=x", "dataset=own"),
@@ -72,7 +75,7 @@ def test_spellings_of_one_run_have_one_identity():
         "method=wdro_mix steps=10000",
         "method=WDRO+MIX dataset=CIFAR-10 steps=1e4 train_size=50000 noise=1%",
         "method=wdro-mix steps=10_000 model=wrn16_1 model.depth=28 model.width=2",
-        "method=wdro_mix steps=10000 method.smoothing=0.0",
+        "method=wdro_mix steps=10000 method.smoothing=0.0 validation_size=none",
         "method=wdro_mix steps=10000 average_decay=0.998 device=cpu stop_after=5 runs_dir=x",
     ]
     assert len({plan(compose_runs(typed.split()))[0].id for typed in spellings}) == 1
@@ -123,6 +126,7 @@ def test_yaml_from_a_windows_editor(cli):
             "defaults: [erm, _self_]\npenalty: {_target_: no.Such}",
             "cannot be imported",
         ),
+        ("mine.yaml", "defaults: [wdro, _self_]\npenalty: {_target_: a.B}", "no effect"),
         ("mine.yml", "", "must be named mine.yaml"),
         ("erm.yaml", "", "Rename it"),
     ],

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wdro_bench.data import Source, describe
-from wdro_bench.data.subsets import check_size, split, training_subset
+from wdro_bench.data.subsets import check_size, split
 from wdro_bench.errors import UserError
 
 HERE = Path(__file__).parent
@@ -17,6 +17,10 @@ UNBALANCED = np.repeat([0, 1, 2], [10, 4, 9])
 
 class_sizes = st.lists(st.integers(3, 30), min_size=2, max_size=6)
 seeds = st.integers(0, 2**32 - 1)
+
+
+def training_subset(labels, size, seed):
+    return split(labels, size, 0, seed)[0]
 
 
 def shuffled_labels(sizes):

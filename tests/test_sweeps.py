@@ -110,6 +110,14 @@ def test_a_worker_whose_sweep_was_killed_saves_and_leaves(cli):
     assert "1 stopped" in cli("status").out
 
 
+def test_a_closed_pipe_saves_the_run(cli):
+    process = tiny.start("train", *tiny.words("steps=100000", "compile=false"))
+    next(line for line in process.stdout if "Training on" in line)
+    process.stdout.close()
+    assert process.wait(timeout=60) == 141
+    assert "1 stopped" in cli("status").out and tiny.steps_saved() >= 5
+
+
 def test_a_run_is_the_same_alone_as_last_in_a_sweep(undisturbed):
     tiny.finish(tiny.start("train", *tiny.words(*SWEEP, "method=wdro_mix", "seed=2")))
     tiny.assert_same_run(tiny.only_folder(), undisturbed[-1])
@@ -174,6 +182,7 @@ def test_a_checkpoint_cannot_run_code(cli):
 
 def test_a_damaged_result_is_named_and_can_be_rebuilt(cli):
     cli("train", *tiny.words())
+    tiny.only_folder().rename("runs/renamed")
     path, accuracy = tiny.only_folder() / "result.json", tiny.result(tiny.only_folder())["accuracy"]
     path.write_text(path.read_text()[:200])
     for command in (["sweep", *tiny.words()], ["report"], ["evaluate", "runs"], ["status"]):
@@ -199,3 +208,4 @@ def test_status_and_dry_run_show_what_is_left(cli):
     )
     assert "Estimated time" in listed and "Estimated disk" in listed
     assert len(tiny.folders()) == 2
+    assert "2 runs: 1 finished, 1 stopped" in cli("status", "runs_dir=runs").out

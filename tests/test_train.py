@@ -116,8 +116,16 @@ def test_moved_and_merged_runs_are_found(cli):
     Path("runs/a").mkdir(parents=True)
     tiny.only_folder("cluster").rename("runs/a/renamed")
     Path("laptop").rename("runs/z")
-    status, out, _ = cli("train", *tiny.words())
+    Path("tiny.npz").rename("moved.npz")
+    status, out, _ = cli("train", *tiny.words("dataset.path=moved.npz"))
     assert status == 0 and "Already done" in out and "renamed" in out
+
+
+def test_a_spell_on_fewer_cores_does_not_stick(cli, monkeypatch):
+    for cores, pause in ((2, 2), (1, 4), (3, 6)):
+        monkeypatch.setattr("wdro_bench.training.engine.AVAILABLE_THREADS", cores)
+        out = cli("train", *tiny.words(f"stop_after={pause}")).out
+        assert f"{min(cores, 2)} threads" in out
 
 
 def test_a_loss_that_is_not_finite_fails_the_run(cli):

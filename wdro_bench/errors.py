@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -12,6 +13,11 @@ class UserError(ValueError):
 
 class RunError(RuntimeError):
     """A run cannot go on, or its files are damaged: exit status 1."""
+
+
+def letters(name: str) -> str:
+    """What the spellings of one name share: `WDRO+MIX` and `wdro_mix`, `CIFAR-10` and `cifar10`."""
+    return re.sub(r"[-_+ ]", "", name.lower())
 
 
 def suggest(typed: str, valid: Iterable[str]) -> str:

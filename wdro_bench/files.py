@@ -1,4 +1,4 @@
-"""Writing that a crash or a full disk cannot leave half done."""
+"""Paths as typed, and writing that a crash or a full disk cannot leave half done."""
 
 import os
 from pathlib import Path
@@ -15,3 +15,8 @@ def replace_file(path: Path, content: bytes | str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def user_path(typed: str | os.PathLike[str]) -> Path:
+    """Expands `~` as a shell does: `~name` stays as it is where there is no such user."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111

@@ -28,6 +28,7 @@ class Task:
     def __call__(self, jobs: Sequence[Job]) -> None:
         sys.path += [entry for entry in self.module_path if entry not in sys.path]
         config = jobs[0].config
+        assert config.launcher.name == "slurm"
         # A job that was granted a GPU must not quietly train on the CPU.
         device = "cuda" if config.launcher.gpus and config.device == "auto" else config.device
         failures, signals = run_here(jobs, self.command, device, isolated=True)

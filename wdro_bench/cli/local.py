@@ -1,9 +1,11 @@
 """Trains jobs on this machine, showing their progress."""
 
+import signal
 from collections.abc import Sequence
 
 from wdro_bench.cli.progress import Progress
 from wdro_bench.runs.devices import choose_devices
+from wdro_bench.runs.events import Event
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.preflight import check_jobs
 from wdro_bench.runs.signals import Stop
@@ -22,14 +24,21 @@ def run_here(
     check_jobs(jobs)
     steps = {job.id: survey(job.folder).step for job in jobs}
     progress = Progress(jobs, steps, finished, len(devices) if isolated else 1)
+
+    def show(event: Event) -> None:
+        try:
+            progress(event)
+        except BrokenPipeError:  # as with `| head`: save and stop
+            stop.signals.append(signal.SIGPIPE)
+
     with Stop() as stop:
         try:
             if isolated:
-                Supervisor(jobs, devices, command, progress, stop).run()
+                Supervisor(jobs, devices, command, show, stop).run()
             else:
                 from wdro_bench.runs.worker import Worker
 
-                Worker(jobs, devices[0], 1, command, progress, stop).run()
+                Worker(jobs, devices[0], 1, command, show, stop).run()
         finally:
             progress.close()
     return progress.failures, stop.signals

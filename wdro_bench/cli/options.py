@@ -4,6 +4,8 @@ import argparse
 import shlex
 from pathlib import Path
 
+from wdro_bench.files import user_path
+
 SETTINGS_HELP = """
 settings (default first; docs/configuration.md has them all):
   method       wdro, erm, mixup, wdro_mix, wasserstein, adversarial, …; method.gamma=0.004
@@ -39,7 +41,9 @@ def pasteable(path: Path) -> str:
 
 
 def split_folder(words: list[str]) -> tuple[Path | None, list[str]]:
-    """A leading RUNS folder, whose name may itself hold `=`, and the settings after it."""
-    if words and ("=" not in words[0] or Path(words[0]).expanduser().is_dir()):
-        return Path(words[0]).expanduser(), words[1:]
-    return None, list(words)
+    """RUNS, as the first word or as `runs_dir=`, and the other words. Its name may hold `=`."""
+    if words and ("=" not in words[0] or user_path(words[0]).is_dir()):
+        return user_path(words[0]), words[1:]
+    named = [word for word in words if word.startswith("runs_dir=")]
+    root = user_path(named[-1].removeprefix("runs_dir=")) if named else None
+    return root, [word for word in words if word not in named]

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from wdro_bench.cli.options import pasteable
 from wdro_bench.errors import UserError
+from wdro_bench.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _is_filter(word: str) -> bool:
-    return bool(re.match(r"[\w.]+!?=", word)) and not Path(word).is_dir()
+    return bool(re.match(r"(?!runs_dir=)[\w.]+!?=", word)) and not Path(word).is_dir()
 
 
 def _level(text: str | None) -> float | None:
@@ -73,13 +74,14 @@ def run(args: argparse.Namespace) -> int:
     from wdro_bench.report.filters import Filter
     from wdro_bench.report.output import write_files
 
-    folders = [word for word in args.selection if not _is_filter(word)]
+    filters = [word for word in args.selection if _is_filter(word)]
+    folders = [word.removeprefix("runs_dir=") for word in args.selection if word not in filters]
     if len(folders) > 1:
         raise UserError(f"'{folders[1]}' is not a key=value filter, and only one folder is read.")
-    root = Path(folders[0] if folders else "runs").expanduser()
-    out = (args.out or root / "report").expanduser()
+    root = user_path(folders[0] if folders else "runs")
+    out = user_path(args.out or root / "report")
     options = Options(
-        filters=[Filter.parse(word) for word in [*filter(_is_filter, args.selection), *args.where]],
+        filters=[Filter.parse(word) for word in [*filters, *args.where]],
         columns=[key for keys in args.columns for key in keys.split(",")],
         paired=args.paired,
         holm=args.holm,

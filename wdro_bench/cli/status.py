@@ -9,6 +9,7 @@ examples:
 """
 
 import argparse
+import math
 from collections import Counter
 from pathlib import Path
 from typing import get_args
@@ -33,12 +34,14 @@ def run(args: argparse.Namespace) -> int:
     from wdro_bench.runs.survey import State, survey
 
     root, words = split_folder(args.settings)
+    pause = math.inf
     if words:
         from wdro_bench.config.compose import compose_runs
         from wdro_bench.runs.plan import plan
 
         words += [f"runs_dir={root}"] if root else []
         jobs = plan(compose_runs(words, args.config_dir, sweep=True))
+        pause = jobs[0].config.stop_after or math.inf
         runs = [(job.folder, survey(job.folder), job.settings) for job in jobs]
     else:
         root = root or Path("runs")
@@ -64,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     counts = ", ".join(f"{listed[state]} {state}" for state in get_args(State) if listed[state])
     print(f"{len(runs)} runs: {counts}" if runs else "No runs yet.")
     pace = Pace(found.record for _, found, _ in runs if found.record)
-    left = sum(pace.seconds(s, total_steps(s) - found.step) for _, found, s in runs if s)
+    steps_left = ((s, min(pause, total_steps(s)) - found.step) for _, found, s in runs if s)
+    left = sum(pace.seconds(s, max(0, int(steps))) for s, steps in steps_left)
     if left:
         print(f"Time left on one device: about {duration(left)} ({pace.basis})")
     return 0

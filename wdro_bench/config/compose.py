@@ -27,9 +27,11 @@ def compose_runs(
     experiments = typed.pop("experiment", Axis("", "experiment", [NOTHING]))
     grids = []
     for name in _listed(experiments):
-        preset = library.compose((("experiment", name),)).sweep if sweep else []
-        axes = _by_key(preset, library) | typed | {"experiment": Axis("", "experiment", [name])}
-        grids.append(sorted(axes.values(), key=_row_order))
+        preset = _by_key(library.compose((("experiment", name),)).sweep if sweep else [], library)
+        axes = preset | typed | {"experiment": Axis("", "experiment", [name])}
+        # `~key` on one of the experiment's own axes only takes that axis away.
+        kept = (axis for axis in axes.values() if not (axis.prefix == "~" and axis.key in preset))
+        grids.append(sorted(kept, key=_row_order))
     if sum(math.prod(len(_listed(axis)) for axis in axes) for axes in grids) > MAX_RUNS:
         raise UserError(f"the sweep has more than {MAX_RUNS:,} combinations. Split it.")
     return [

@@ -16,6 +16,8 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
+from wdro_bench.files import user_path
+
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
@@ -38,12 +40,12 @@ class NoneSpelt:
             lambda value: None if str(value).lower() == self.word else value,
             handler(kind),
             serialization=core_schema.plain_serializer_function_ser_schema(
-                lambda value: self.word if value is None else value
+                lambda value: self.word if value is None and self.word != "none" else value
             ),
         )
 
 
-All, Auto = NoneSpelt("all"), NoneSpelt("auto")
+All, Auto, Unset = NoneSpelt("all"), NoneSpelt("auto"), NoneSpelt("none")
 
 
 def noise_level(value: Any) -> float:
@@ -84,4 +86,6 @@ NoiseLevels = Annotated[
     BeforeValidator(noise_levels),
     PlainSerializer(lambda levels: ["100%" if level == 1 else level for level in levels]),
 ]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, AfterValidator(user_path)]
+DataPath = Annotated[UserPath, AfterValidator(Path.absolute)]
+"""Stored with the run, for commands that start in another folder."""

@@ -1,6 +1,5 @@
 """The YAML files of `conf/` and of the user's `--config-dir`, composed by Hydra."""
 
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,8 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from wdro_bench.errors import UserError, suggest
+from wdro_bench.errors import UserError, letters, suggest
+from wdro_bench.files import user_path
 
 PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.
@@ -33,13 +33,9 @@ class Composed(NamedTuple):
     """The experiment's `hydra.sweeper.params`, as words."""
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[-_+ ]", "", name.lower().removesuffix(".yaml"))
-
-
 class Library:
     def __init__(self, config_dirs: Sequence[Path] = ()) -> None:
-        self.own = [folder.expanduser().resolve() for folder in config_dirs]
+        self.own = [user_path(folder).resolve() for folder in config_dirs]
         self.groups: dict[str, dict[str, Path]] = {}
         self._composed: dict[Choices, Composed] = {}
         for folder in [BUILT_IN, *self.own]:
@@ -63,7 +59,14 @@ class Library:
             return NOTHING
         if name in options:
             return name
-        if len(alike := [one for one in options if _letters(one) == _letters(name)]) == 1:
+        if (
+            len(
+                alike := [
+                    one for one in options if letters(one) == letters(name.removesuffix(".yaml"))
+                ]
+            )
+            == 1
+        ):
             return alike[0]
         if any((folder / group / f"{name}.yml").exists() for folder in self.own):
             raise UserError(f"{group}/{name}.yml must be named {name}.yaml")

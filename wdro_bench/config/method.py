@@ -79,12 +79,14 @@ class Method(Section):
             if isinstance(name := getattr(self, role), str)
             for key in pieces[name].keys
         }
+        # By interpolation, to a piece of the user's own.
+        own = [piece for piece in (self.penalty, self.perturbation) if isinstance(piece, Target)]
+        passed_on = [value for piece in own for value in piece.model_dump().values()]
         for key in sorted(PIECE_KEYS):
             given = getattr(self, key) is not None
             if key in needed and not given:
                 raise ValueError(f"the {needed[key]} needs a value: add +method.{key}=VALUE")
-            # The user's own pieces may refer to any of these by interpolation.
-            if given and key not in needed and not self.has_own_code:
+            if given and key not in needed and getattr(self, key) not in passed_on:
                 raise ValueError(
                     f"method.{key} would have no effect, as neither the penalty nor the "
                     "perturbation takes it. Leave it out, or set it to null"

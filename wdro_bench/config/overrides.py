@@ -40,7 +40,7 @@ def parse_word(word: str) -> Axis:
         return Axis(prefix, key, [None if text == "null" else text[1:-1] if quoted else text])
     try:
         values = _values(OverridesParser.create().parse_override(word))
-    except HydraException as error:
+    except (HydraException, ValueError) as error:
         raise UserError(f"cannot read '{word}': {str(error).splitlines()[0]}") from None
     if values == []:
         raise UserError(f"{word} gives no values")

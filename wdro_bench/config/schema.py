@@ -12,12 +12,14 @@ from wdro_bench.config.fields import (
     All,
     Auto,
     Count,
+    DataPath,
     Decay,
     NoiseLevels,
     NonNegative,
     Positive,
     Section,
     Seed,
+    Unset,
     UserPath,
 )
 from wdro_bench.config.method import Method
@@ -28,7 +30,7 @@ from wdro_bench.data.subsets import Indices, split
 
 class DatasetConfig(Section):
     name: Literal["cifar10", "cifar100", "shapes", "own"]
-    path: UserPath | None = None
+    path: DataPath | None = None
     mirror: bool = False
 
 
@@ -71,18 +73,26 @@ class Gpu(Section):
     deterministic: bool
 
 
-class Launcher(Section):
-    name: Literal["local", "slurm"]
-    partition: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
-    account: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
-    minutes: Annotated[Count, Field(ge=2)] = 2
-    gpus: Annotated[int, Field(ge=0, le=1)] = 0
-    cpus: Count = 1
-    memory_gb: Count = 1
-    runs_per_job: Count = 1
-    parallel_jobs: Count = 1
-    max_requeues: Count = 1
-    sbatch: dict[str, str | int | bool] = Field(default_factory=dict)
+class Local(Section):
+    name: Literal["local"]
+
+
+class Slurm(Section):
+    name: Literal["slurm"]
+    partition: Annotated[str | None, Field(coerce_numbers_to_str=True)]
+    account: Annotated[str | None, Field(coerce_numbers_to_str=True)]
+    minutes: Annotated[Count, Field(ge=2)]
+    gpus: Annotated[int, Field(ge=0, le=1)]
+    cpus: Count
+    memory_gb: Count
+    runs_per_job: Count
+    parallel_jobs: Count
+    max_requeues: Count
+    sbatch: dict[str, str | int | bool]
+
+
+def _launcher_tag(value: Any) -> str:
+    return "(local)" if dict(value).get("name") == "local" else "(slurm)"
 
 
 class RunConfig(Section):
@@ -102,7 +112,7 @@ class RunConfig(Section):
     average_decay: Annotated[Decay | None, Auto]
     norm_decay: Annotated[Decay | None, Auto]
     schedule: Literal["constant", "one_cycle"] = "constant"
-    validation_size: Count | None = None
+    validation_size: Annotated[Count | None, Unset] = None
 
     noise: NoiseLevels
     noise_seed: Seed | None
@@ -112,12 +122,15 @@ class RunConfig(Section):
     compile: Annotated[bool | None, Auto]
     device: str
     gpu: Gpu
-    launcher: Launcher
+    launcher: Annotated[
+        Annotated[Local, Tag("(local)")] | Annotated[Slurm, Tag("(slurm)")],
+        Discriminator(_launcher_tag),
+    ]
 
     checkpoint_seconds: NonNegative
-    stop_after: Count | None
+    stop_after: Annotated[Count | None, Unset]
     tensorboard: bool = False
-    data_dir: UserPath | None
+    data_dir: DataPath | None
     runs_dir: UserPath
 
     @field_validator("device")
@@ -157,6 +170,10 @@ class RunConfig(Section):
     def has_own_code(self) -> bool:
         return self.method.has_own_code or isinstance(self.model, Target)
 
+    def uses_graph(self, engine: str) -> bool:
+        """On CUDA. A graph would freeze any Python state or randomness in the user's own code."""
+        return self.gpu.graphs and engine == "fast" and not self.has_own_code
+
     def split(self, data: Dataset) -> tuple[Indices, Indices]:
         """The indices of the training images and of the validation images."""
         size = self.train_size or data.record.train_images
@@ -167,8 +184,6 @@ class RunConfig(Section):
         values = self.model_dump(mode="json")
         for section in ("method", "dataset", "model"):
             values[section] = {k: v for k, v in values[section].items() if v is not None}
-        if self.launcher.name == "local":
-            values["launcher"] = {"name": "local"}
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
     def decay(self, key: Literal["average_decay", "norm_decay"]) -> float:

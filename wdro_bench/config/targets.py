@@ -16,7 +16,7 @@ from wdro_bench.errors import UserError
 class Target(Section):
     """A class or function to call; the other keys are its arguments."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", ser_json_inf_nan="strings")
 
     target: str = Field(alias="_target_")
 

@@ -16,7 +16,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "dataset": schema.DatasetConfig,
     "model": schema.BuiltInModel,
     "gpu": schema.Gpu,
-    "launcher": schema.Launcher,
+    "launcher": schema.Slurm,
 }
 
 
@@ -37,7 +37,8 @@ def _explain(kind: type[BaseModel], path: list[str], problem: Mapping[str, Any])
         section = SECTIONS[path[0]] if len(path) > 1 else kind
         return f"unknown key '{key}'. {suggest(path[-1], section.model_fields)}"
     if problem["type"] == "missing":
-        return f"{key} is not set"
+        hint = ". Start from launcher=slurm, or from `defaults: [slurm, _self_]`"
+        return f"{key} is not set{hint * (path[0] == 'launcher')}"
     if problem["type"] == "literal_error":
         choices = re.findall(r"'([^']+)'", problem["ctx"]["expected"])
         return f"{key}={value}: unknown value. {suggest(str(value), choices)}"

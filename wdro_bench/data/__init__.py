@@ -9,6 +9,7 @@ from wdro_bench.data import cifar, own_arrays, shapes
 from wdro_bench.data.dataset import Dataset, Source
 from wdro_bench.data.releases import CIFAR
 from wdro_bench.errors import UserError
+from wdro_bench.files import user_path
 from wdro_bench.runs.records import DataRecord
 
 __all__ = ["Dataset", "Source", "describe", "load"]
@@ -34,7 +35,7 @@ def _load_own(typed: Path | None) -> Dataset:
     if typed is None:
         raise UserError("dataset=own needs dataset.path: a folder of images by class, or an .npz.")
     # Not resolve(): the name that the user gave a link is the data set's name.
-    path = Path(os.path.normpath(Path(typed).expanduser().absolute()))
+    path = Path(os.path.normpath(user_path(typed).absolute()))
     return own_folder.read(path) if path.is_dir() else own_arrays.read(path)
 
 

@@ -11,6 +11,7 @@ import platformdirs
 from numpy.typing import NDArray
 
 from wdro_bench.errors import UserError, suggest
+from wdro_bench.files import user_path
 from wdro_bench.runs.records import DataRecord
 
 NAMES = ("cifar10", "cifar100", "shapes", "own")
@@ -41,7 +42,7 @@ class Source:
     @property
     def folder(self) -> Path:
         chosen = self.data_dir or os.environ.get("WDRO_BENCH_DATA") or user_cache()
-        path = Path(chosen).expanduser().absolute()
+        path = user_path(chosen).absolute()
         return path.parent if path.is_file() else path  # people also name the archive
 
 

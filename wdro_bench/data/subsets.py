@@ -15,16 +15,12 @@ def check_size(size: int, record: DataRecord) -> None:
     _check_train_size(size, record.classes, record.train_images)
 
 
-def training_subset(labels: Labels, size: int, seed: int) -> Indices:
-    """The paper's subset, sorted. A seed's smaller subsets lie within its larger ones."""
-    return np.sort(np.concatenate(_choose(_shuffled_classes(labels, seed), size)))
-
-
 def split(
     labels: Labels, train_size: int, validation_size: int, seed: int
 ) -> tuple[Indices, Indices]:
     """Sorted training and validation indices that do not overlap.
 
+    Training takes the paper's subset. A seed's smaller subsets lie within its larger ones.
     Validation takes the images that the training subset would reach last. It therefore shrinks
     the subset only by what does not fit outside it, and is the same at every training size.
     """

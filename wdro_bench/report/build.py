@@ -95,6 +95,7 @@ def build_report(root: Path, options: Options) -> Report:
     closing = "\n".join(map(printable, [*unsaid, *figures.notes, *causes]))
     failures = [f"differs from the paper: {m.title}" for m in matches if m.verdict == "differs"]
     failures += [f"claim fails ({c.scope}): {c.statement}" for c in claims if c.answer is False]
+    failures += [] if measured else ["no run has finished, so there is nothing to check"]
     return Report(
         files, "\n\n".join([*(to_terminal(t) for t in printed if t.rows), closing]), failures
     )

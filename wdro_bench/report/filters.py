@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from wdro_bench.errors import UserError, suggest
-from wdro_bench.report.paper import METHOD_TITLES
+from wdro_bench.errors import UserError, letters, suggest
+from wdro_bench.report.paper import DATASET_TITLES, METHOD_TITLES
 from wdro_bench.report.results import StoredRun, condition_fields
 from wdro_bench.report.table import Value
 from wdro_bench.report.wording import show
+from wdro_bench.runs.records import Condition
 
 CONDITION_KEYS = ("noise", "shift", "level", "noise_seed")
 
@@ -37,7 +38,9 @@ class Filter:
 
 def _spells(text: str, value: Value) -> bool:
     if isinstance(value, str):
-        return text == value or text.upper() == METHOD_TITLES.get(value)
+        return text == value or (
+            value in METHOD_TITLES | DATASET_TITLES and letters(text) == letters(value)
+        )
     if value is None or isinstance(value, bool):
         return text.lower() == show(value)
     try:
@@ -53,15 +56,22 @@ def select(runs: Sequence[StoredRun], filters: Sequence[Filter]) -> list[StoredR
         if rule.key not in keys:
             raise UserError(f"no run has a setting '{rule.key}'. {suggest(rule.key, keys)}")
         if rule.key in CONDITION_KEYS:
-            values = {condition_fields(c)[rule.key] for run in chosen for c in run.measurements}
+            values = {_field(c, rule.key) for run in chosen for c in run.measurements}
             chosen = [_keep_conditions(run, rule) for run in chosen]
         else:
             values = {run.record.settings.get(rule.key) for run in chosen}
             chosen = [run for run in chosen if rule.accepts(run.record.settings.get(rule.key))]
+        found = ", ".join(sorted(map(show, values))) or "no value"
+        if rule.negated and all(map(rule.accepts, values)):
+            raise UserError(f"{rule} leaves nothing out: the runs have {found}.")
         if not any(map(rule.accepts, values)):
-            found = ", ".join(sorted(map(show, values))) or "no value"
             raise UserError(f"no run matches {rule}: the runs have {found}.")
     return chosen
+
+
+def _field(condition: Condition, key: str) -> Value:
+    """A filter treats validation and test conditions alike."""
+    return condition_fields(condition.model_copy(update={"split": "test"}))[key]
 
 
 def _keep_conditions(run: StoredRun, rule: Filter) -> StoredRun:
@@ -69,6 +79,6 @@ def _keep_conditions(run: StoredRun, rule: Filter) -> StoredRun:
     kept = {
         condition: measurement
         for condition, measurement in run.measurements.items()
-        if condition.level == 0 or rule.accepts(condition_fields(condition)[rule.key])
+        if condition.level == 0 or rule.accepts(_field(condition, rule.key))
     }
     return replace(run, measurements=kept)

@@ -130,8 +130,3 @@ def html_templates() -> "Environment":
         keep_trailing_newline=True,
         undefined=StrictUndefined,
     )
-
-
-def to_html(table: Table) -> str:
-    """A `<figure>` to put in a page."""
-    return html_templates().get_template("table.html.j2").render(table=table)

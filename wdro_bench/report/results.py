@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wdro_bench.errors import RunError, UserError
+from wdro_bench.files import user_path
 from wdro_bench.report.table import Value
 from wdro_bench.runs.folder import RunFolder, find_runs
 from wdro_bench.runs.records import SALT_PEPPER, Condition, Measurement, Result, Run
@@ -113,5 +114,5 @@ def load_results(folder: str | PathLike[str] = "runs") -> "pandas.DataFrame":
     """The rows of the report's `results.csv`: one per finished run and test condition."""
     import pandas
 
-    rows: Sequence[dict[str, Value]] = result_rows(read_runs(Path(folder).expanduser()))
+    rows: Sequence[dict[str, Value]] = result_rows(read_runs(user_path(folder)))
     return pandas.DataFrame(rows, columns=None if rows else list(LEADING_COLUMNS))

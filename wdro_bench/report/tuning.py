@@ -12,8 +12,6 @@ from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
 from wdro_bench.report.wording import level_title, listing
 from wdro_bench.runs.records import SALT_PEPPER, Condition
 
-DEFAULT_LEVEL = 0.01
-
 
 class Candidate(NamedTuple):
     method: Method
@@ -36,9 +34,10 @@ class Choice:
 
 def make_choices(study: Study, level: float | None) -> list[Choice]:
     """One for each setup with a validation set, and each method name in it."""
-    contests = Scores(study, "validation").accuracy
+    validation = Scores(study, "validation")
+    contests = validation.accuracy
     clean = {contest.setup: contest for contest in contests if is_clean(contest)}
-    wanted = DEFAULT_LEVEL if level is None else level
+    wanted = (validation.noise or 0) if level is None else level
     choices = [
         Choice(
             contest.setup,

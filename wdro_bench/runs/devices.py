@@ -29,5 +29,4 @@ def runs_at_once(config: RunConfig, device: str) -> int:
     if device == "cpu":
         return 1
     # Without a graph the host is the bottleneck, and sharing gains nothing.
-    graphed = config.gpu.graphs and config.engine == "fast" and not config.has_own_code
-    return config.gpu.runs_per_gpu or (RUNS_PER_GPU if graphed else 1)
+    return config.gpu.runs_per_gpu or (RUNS_PER_GPU if config.uses_graph(config.engine) else 1)

@@ -1,7 +1,6 @@
 """Using a finished run again: its network, and more tests of it."""
 
 import os
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -11,6 +10,7 @@ from wdro_bench.data import Dataset
 from wdro_bench.errors import UserError
 from wdro_bench.evaluation.conditions import measure
 from wdro_bench.evaluation.evaluator import Evaluator
+from wdro_bench.files import user_path
 from wdro_bench.models.build import build_model
 from wdro_bench.models.wrappers import FromUnitRange, as_tested
 from wdro_bench.runs.checkpoint import load_checkpoint
@@ -33,7 +33,7 @@ def load_model(run: str | os.PathLike[str], *, trust: bool = False) -> nn.Module
 
     A model of your own is rebuilt by calling its `_target_`, which needs `trust=True`.
     """
-    folders = find_runs(Path(run).expanduser())
+    folders = find_runs(user_path(run))
     if len(folders) != 1:
         raise UserError(f"{run} holds {len(folders)} runs. Name the folder of one.")
     if not isinstance(record := folders[0].read(), Result):

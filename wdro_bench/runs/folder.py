@@ -44,7 +44,10 @@ class RunFolder:
 
     def read(self) -> Result | Run | None:
         """The result of a finished run, else the record of a started one. Damage is a RunError."""
-        return self._read(RESULT, Result) or self._read(RUN, Run)
+        return self._read(RESULT, Result) or self.read_start()
+
+    def read_start(self) -> Run | None:
+        return self._read(RUN, Run)
 
     def write(self, record: Run) -> None:
         finished = isinstance(record, Result)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ COPIED = {"seed", "steps", "batch_size", "lr", "engine", "schedule", "validation
 
 def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
     """One spelling for each setting, so that `train_size=50000` and `all` are the same run."""
+    available = data.train_images - (config.validation_size or 0)
     values: dict[str, Any] = {
         "dataset": data.name,
         "fingerprint": data.fingerprint,
-        "train_size": config.train_size or data.train_images,
+        "train_size": min(config.train_size or available, available),
         "method": config.method.label,
         "average_decay": config.decay("average_decay"),
         "norm_decay": config.decay("norm_decay"),
@@ -35,7 +37,13 @@ def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
     for key in [key for key in values if key.endswith("._target_")]:
         owner, target = key.removesuffix("._target_"), values.pop(key)
         values |= {owner: target, f"{owner}.source_digest": source_digest(target)}
-    return {k: v if isinstance(v, Setting) else json.dumps(v) for k, v in sorted(values.items())}
+    return {k: _scalar(v) for k, v in sorted(values.items())}
+
+
+def _scalar(value: Any) -> Setting:
+    """Lists, None and infinity as text."""
+    finite = not isinstance(value, float) or math.isfinite(value)
+    return value if finite and isinstance(value, Setting) else json.dumps(value)
 
 
 def digest(settings: dict[str, Setting]) -> str:

@@ -1,5 +1,6 @@
 """Turns configs into jobs: which run each one is, where it lives and what is left to do."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -71,10 +72,12 @@ def plan(configs: Sequence[RunConfig]) -> list[Job]:
     runs_dir, described = configs[0].runs_dir, functools.cache(describe)
     if any(path.exists() and not path.is_dir() for path in (runs_dir, *runs_dir.parents)):
         raise UserError(f"runs_dir={runs_dir} is not a folder")
-    existing = _existing(runs_dir)
+    existing, names = _existing(runs_dir)
     jobs: dict[str, Job] = {}
     for config in configs:
         data = described(config.source)
+        if config.dataset.name == "own":  # renaming the file must not orphan its runs
+            data = data.model_copy(update={"name": names.get(data.fingerprint, data.name)})
         if config.train_size:
             check_size(config.train_size, data)
         settings = settings_of(config, data)
@@ -86,14 +89,18 @@ def plan(configs: Sequence[RunConfig]) -> list[Job]:
     return list(jobs.values())
 
 
-def _existing(runs_dir: Path) -> dict[str, RunFolder]:
-    """Runs by id, wherever they have been moved. Of merged copies, the furthest counts."""
-    found = []
+def _existing(runs_dir: Path) -> tuple[dict[str, RunFolder], dict[str, str]]:
+    """Runs by id, wherever they have been moved, and their data sets' names by fingerprint."""
+    found, names = [], {}
     for folder in find_runs(runs_dir):
-        try:
-            if record := folder.read():
-                found.append(((record.step, len(record.measurements)), record.id, folder))
-        except RunError:
-            # Claimed by its name, so that the job reports the damage and does not start afresh.
-            found.append(((0, 0), folder.path.name.rpartition("-")[2], folder))
-    return {id: folder for _, id, folder in sorted(found, key=lambda entry: entry[0])}
+        # A damaged run is still claimed, so that its job reports it and does not start afresh.
+        rank, id = (0, 0), folder.path.name.rpartition("-")[2]
+        for read in folder.read, folder.read_start:
+            with contextlib.suppress(RunError):
+                if record := read():
+                    rank, id = (record.step, len(record.measurements)), record.id
+                    names[record.data.fingerprint] = record.data.name
+                break
+        found.append((rank, id, folder))
+    # Of merged copies, the furthest counts.
+    return {id: folder for _, id, folder in sorted(found, key=lambda entry: entry[0])}, names

@@ -27,7 +27,7 @@ class DataRecord(Record):
 
 
 class Execution(Record):
-    """What `auto` chose at the first step. A resumed run chooses the same."""
+    """How a run is trained, with every `auto` settled."""
 
     device: str
     hardware: str

@@ -17,7 +17,7 @@ from wdro_bench.runs import metrics, provenance
 from wdro_bench.runs.checkpoint import load_checkpoint, save_checkpoint
 from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.plan import Job
-from wdro_bench.runs.records import CLEAN, Condition, Result, Run
+from wdro_bench.runs.records import CLEAN, Condition, Execution, Result, Run
 from wdro_bench.runs.signals import Stop
 from wdro_bench.runs.tensorboard import Board
 from wdro_bench.training.trainer import Trainer
@@ -44,7 +44,8 @@ class Session:
         config, folder = job.config, job.folder
         saved = load_checkpoint(folder, job.id) if folder.checkpoint.exists() else None
         earlier = Run.model_validate(saved["run"]) if saved else None
-        self.trainer = Trainer(config, data, device, earlier.execution if earlier else None)
+        first = Execution.model_validate(saved["first_execution"]) if saved else None
+        self.trainer = Trainer(config, data, device, first)
         # A resumed run may be asked for other test conditions.
         asked = {"config": config.model_dump(mode="json")}
         self.record = (
@@ -80,6 +81,7 @@ class Session:
         if self.step < config.last_step:
             self._announce()
             self.trainer.accelerate(self._say)
+        self.first_execution = first or self.trainer.execution
         self._start = self.step, self.train_seconds
         self._saved_at, self._saved_step = time.monotonic(), self.step
 
@@ -221,6 +223,7 @@ class Session:
         self.record = record = self.record.model_copy(update=update)
         log = {"rows": self.rows, "unlogged": self.unlogged, "probes": self.probes}
         content = self.trainer.state_dict() | log | {"run": record.model_dump(mode="json")}
+        content["first_execution"] = self.first_execution.model_dump()
         save_checkpoint(folder, record.id, content)
         replace_file(folder.metrics, metrics.as_csv(self.rows))
         if record.measurements and self.step == self.job.config.total_steps:

@@ -39,6 +39,7 @@ def queued() -> set[str]:
 def submit(jobs: Sequence[Job], task: Callable[[Sequence[Job]], None]) -> None:
     """One array element for every `launcher.runs_per_job` runs."""
     submitit, launcher = require("submitit", "slurm"), jobs[0].config.launcher
+    assert launcher.name == "slurm"
     # submitit would read a % in the path as a placeholder of its own.
     if "%" in str(log_folder(jobs[0]).resolve()):
         raise UserError("SLURM cannot write its logs under a runs_dir with % in its path")

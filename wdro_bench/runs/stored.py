@@ -27,8 +27,8 @@ def stored_config(record: Run, changes: Mapping[str, Any], *, trusted: bool) -> 
         "launcher": {"name": "local"},
     }
     values |= {"device": "auto", "gpu": values["gpu"] | {"devices": "all"}}
-    if values["data_dir"] and not Path(values["data_dir"]).is_dir():
-        values["data_dir"] = None  # a folder on the machine that trained it
+    if values["data_dir"] and not Path(values["data_dir"]).exists():
+        values["data_dir"] = None  # a path on the machine that trained it
     for key, value in changes.items():
         section, _, name = key.rpartition(".")
         values |= {section: values[section] | {name: value}} if section else {name: value}

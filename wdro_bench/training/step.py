@@ -66,7 +66,11 @@ class Learner(nn.Module):
         buffers = {name: tensor for name, tensor in state.items() if "." in name}
         if not self.layout.channels_last:
             images = images.contiguous()
-        loss = torch.func.functional_call(self, (leaves, buffers), (images, labels, draws))
+        used = leaves | buffers
+        loss = torch.func.functional_call(self, used, (images, labels, draws))
+        for name, buffer in buffers.items():
+            if used[name] is not buffer:  # a module assigned to it, as in `self.n = self.n + 1`
+                buffer.copy_(used[name].detach())
         gradients = torch.autograd.grad(loss.total, list(leaves.values()), materialize_grads=True)
         return self.layout.join(gradients), loss.log
 

@@ -61,18 +61,18 @@ class Trainer:
     def accelerate(self, say: Callable[[str], None]) -> None:
         """Compile and capture the step, where the run's settings call for it."""
         example = self.state, self.images, self.labels, self.feeder[self.steps_done]
-        own_code = self.config.has_own_code
         if self.execution.compiled:
             try:
-                self._step = compiled_step(self.learner, *example, shared=not own_code)
+                self._step = compiled_step(
+                    self.learner, *example, shared=not self.config.has_own_code
+                )
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # no compiler, no Python headers, no Triton, …
                 cause = str(error).strip().partition("\n")[0]
                 say(f"Training without compilation, which failed: {cause}")
                 self.execution = self.execution.model_copy(update={"compiled": False})
-        graphs = self.config.gpu.graphs and self.execution.engine == "fast" and not own_code
-        if graphs and self.device.type == "cuda":
+        if self.device.type == "cuda" and self.config.uses_graph(self.execution.engine):
             self._step = graphed_step(self._step, *example)
 
     @full_float32()
