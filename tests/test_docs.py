@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+from PIL import Image
 
 import wdro_bench
 from wdro_bench.cli import COMMANDS
@@ -64,6 +65,38 @@ def test_commands_on_finished_runs(cli, line):
     words = words_of(line)
     status, _, err = cli(*words, *["--no-figures"] * (words[0] == "report"))
     assert status == 0 or ("--check" in words and "claim fails" in err), err
+
+
+@pytest.mark.parametrize("line", commands("data", "theory"))
+def test_data_and_theory_commands(cli, line, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for folder in ("train/daisy", "train/rose", "test/daisy", "test/rose"):
+        Path("flowers", folder).mkdir(parents=True)
+        Image.new("RGB", (8, 8), (len(folder), 0, 0)).save(f"flowers/{folder}/1.png")
+    status, _, err = cli(*words_of(line))
+    # CIFAR cannot be downloaded here, and the error must then say which file to put where.
+    assert status == 0 or (status == 2 and "cifar" in line and "Put " in err), err
+
+
+def test_the_benchmark_times_both_engines_beside_stock_pytorch(cli):
+    small = tiny.words("steps=100000", "compile=false", "engine=fast,reference", "method=wdro")
+    status, out, _ = cli("bench", *small, "--baselines", "--seconds", "0.1")
+    timed = re.findall(r"^wdro +(\D+?) +(?:bf16|fp32) +([\d.]+)", out, re.MULTILINE)
+    assert status == 0
+    assert [name for name, _ in timed] == [
+        "fast",
+        "stock PyTorch",
+        "stock PyTorch, tuned",
+        "reference",
+    ]
+    assert all(float(milliseconds) > 0 for _, milliseconds in timed)
+    assert out.count("images/s") == 4
+
+
+@pytest.mark.parametrize("line", commands("bench"))
+def test_benchmark_commands_are_valid(cli, line):
+    settings = [word for word in words_of(line)[1:] if "=" in word]
+    assert cli("sweep", *settings, "--dry-run").status == 0
 
 
 @pytest.mark.parametrize(

@@ -168,3 +168,16 @@ def test_tensorboard_shows_the_log(cli):
     board = EventAccumulator(str(tiny.only_folder() / "tensorboard")).Reload()
     logged = [float(row["loss"]) for row in tiny.log_rows(tiny.only_folder())]
     assert [event.value for event in board.Scalars("loss")] == pytest.approx(logged, rel=1e-5)
+
+
+def test_one_cycle_warms_up_and_cools_down(cli):
+    """Adam's first step moves a weight by the learning rate, and `lr` is only the peak."""
+    for pause, runs in ((1, "first"), (99, "before"), (100, "last")):
+        words = "method=erm", "schedule=one_cycle", "steps=100", "lr=0.01", "batch_size=2"
+        cli("train", *tiny.words(*words, f"stop_after={pause}", f"runs_dir={runs}"))
+    first, before, last = (
+        torch.load(tiny.only_folder(runs) / "checkpoint.pt")["weights"]["fc.bias"]
+        for runs in ("first", "before", "last")
+    )
+    assert first.abs().tolist() == pytest.approx([0.01 * 0.5 / 10] * 3, rel=1e-3)
+    assert 0 < (last - before).abs().max() < 3.2 * 0.01 * 0.5 / 90  # Adam's bound is √10 lr
