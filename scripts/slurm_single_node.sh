@@ -42,8 +42,10 @@ CONF
 
 stop() {
   scancel --partition=test || true
-  kill $(jobs -p) 2>/dev/null || true
-  wait
+  for _ in $(seq 10); do [ -z "$(squeue --noheader)" ] || sleep 1; done
+  # On SIGTERM slurmd can wait for ever on a job that it has lost track of.
+  kill -KILL $(jobs -p) 2>/dev/null || true
+  wait 2>/dev/null
   rm -rf "$state"
 }
 trap stop EXIT

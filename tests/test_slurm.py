@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ def logs():
 def release(job):
     """SLURM holds a requeued job back for two minutes."""
     tiny.wait_for(lambda: slurm("squeue", "-h", "-j", job, "-o", "%T") == "PENDING")
+    time.sleep(3)  # slurmd refuses to start a job in the second in which it was killed
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
 
 
