@@ -139,7 +139,7 @@ def test_figure1_shows_the_levels_that_were_tested(cli, drawn):
 
 def test_paused_runs_give_curves_and_no_table(cli):
     write_run(RUNS, "erm", 1, {0: 50}, step=30720)
-    assert cli("report", "--check").status == 0
+    assert cli("report").status == 0
     assert (OUT / "learning_curves.pdf").exists()
     assert not (OUT / "table2.csv").exists()
 
