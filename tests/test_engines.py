@@ -129,3 +129,24 @@ def test_the_network_has_the_papers_size(classes, weights):
     model = WideResNet(classes, 3, 28, [32, 64, 128])
     biases = sum(m.out_channels for m in model.modules() if isinstance(m, torch.nn.Conv2d))
     assert sum(parameter.numel() for parameter in model.parameters()) + biases == weights
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "words",
+    [
+        "method=wasserstein_mix method.p=3 method.norm=inf",
+        "method=adversarial method.inner_steps=2",
+        "method=virtual",
+        "method=wrm method.inner_steps=1",
+    ],
+)
+def test_the_other_objectives_compile_to_the_same_step(device, words):
+    found = []
+    for engine in ("compile=true", "engine=reference"):
+        trainer = trainer_for(
+            device, *words.split(), "model=wrn10_1", "batch_size=8", "precision=fp32", engine
+        )
+        trainer.step()
+        found.append(torch.cat([t.flatten() for t in trainer.state_dict()["adam_mean"].values()]))
+    assert (found[0] - found[1]).norm() <= 1e-2 * found[1].norm()
