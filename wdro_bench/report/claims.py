@@ -16,7 +16,13 @@ from wdro_bench.report.contests import Contest, Scores, is_clean
 from wdro_bench.report.stats import Difference, paired, unpaired
 from wdro_bench.report.study import Method, Setup, base_name, group, protocol_note
 from wdro_bench.report.table import Cell, Column, Table
-from wdro_bench.report.traces import Gradients, gradient_setup, read_gradients
+from wdro_bench.report.traces import (
+    QUARTILES,
+    Gradients,
+    final_percentile,
+    gradient_setup,
+    read_gradients,
+)
 from wdro_bench.report.wording import condition_title, listing
 
 Test = Callable[[Mapping[int, float], Mapping[int, float]], Difference | None]
@@ -26,7 +32,6 @@ Checks = list[tuple[str, Answer]]
 
 VERDICTS = {True: "holds", False: "fails", None: "too little data"}
 PENALISED, UNPENALISED = paper.UNPENALISED_TWIN.keys(), paper.UNPENALISED_TWIN.values()
-QUARTILES = {"lower quartile": 25, "median": 50, "upper quartile": 75}
 
 
 @dataclass(frozen=True)
@@ -94,10 +99,7 @@ def _smaller_drops(contests: Iterable[Contest], test: Test) -> Checks:
 def _lower_quartiles(gradients: dict[str, dict[int, Gradients]], test: Test) -> Checks:
     checks: Checks = []
     for (penalised, twin), (name, q) in product(paper.UNPENALISED_TWIN.items(), QUARTILES.items()):
-        a, b = (
-            {s: float(np.percentile(g.final_norms, q)) for s, g in gradients.get(m, {}).items()}
-            for m in (twin, penalised)
-        )
+        a, b = (final_percentile(gradients.get(m, {}), q) for m in (twin, penalised))
         answer = _positive(test(a, b)) if a and b else None
         checks.append((f"the {name} of {paper.METHOD_TITLES[penalised]}", answer))
     return checks

@@ -1,21 +1,15 @@
 """The quartiles of the input-gradient norm at the end of training, by method."""
 
-import numpy as np
-
-from wdro_bench.report.claims import QUARTILES
 from wdro_bench.report.stats import paired, summarise
 from wdro_bench.report.study import Setup, protocol_note
 from wdro_bench.report.table import NOTHING, Column, Table, Value
-from wdro_bench.report.traces import read_gradients
+from wdro_bench.report.traces import QUARTILES, final_percentile, read_gradients
 from wdro_bench.report.wording import fixed, precise_mean_and_sd
 
 
 def gradient_table(setup: Setup) -> Table:
     quartiles = {
-        method: {
-            name: {seed: float(np.percentile(g.final_norms, q)) for seed, g in by_seed.items()}
-            for name, q in QUARTILES.items()
-        }
+        method: {name: final_percentile(by_seed, q) for name, q in QUARTILES.items()}
         for method, by_seed in read_gradients(setup).items()
     }
     first = next(iter(quartiles))

@@ -14,6 +14,8 @@ from wdro_bench.report import paper
 from wdro_bench.report.results import StoredRun
 from wdro_bench.report.study import Method, Setup
 
+QUARTILES = {"lower quartile": 25, "median": 50, "upper quartile": 75}
+
 
 class Gradients(NamedTuple):
     """The arrays of `gradients.npz`."""
@@ -31,6 +33,10 @@ def read_gradients(setup: Setup) -> dict[Method, dict[int, Gradients]]:
         for method, runs in setup.runs.items()
     }
     return {method: by_seed for method, by_seed in found.items() if by_seed}
+
+
+def final_percentile(by_seed: dict[int, Gradients], percent: float) -> dict[int, float]:
+    return {seed: float(np.percentile(g.final_norms, percent)) for seed, g in by_seed.items()}
 
 
 def gradient_setup(setups: Iterable[Setup]) -> Setup | None:
