@@ -4,6 +4,7 @@ defaults:
   - method: wdro
   - dataset: cifar10
   - model: wrn28_2
+  - recipe: paper
   - launcher: local
   - experiment: null
 
@@ -15,6 +16,8 @@ lr: 0.002
 average_decay: auto
 norm_decay: auto
 schedule: constant
+optimiser: adam
+image_share: null
 validation_size: null
 
 noise: [0.01, 0.02, 0.04]

@@ -16,6 +16,7 @@ from wdro_bench.config.overrides import MAX_RUNS, PATH_KEYS, Axis, parse_word
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.validation import validate
 from wdro_bench.errors import UserError, suggest
+from wdro_bench.runs.records import PAPER_RECIPE, RECIPE_KEYS
 
 
 def compose_runs(
@@ -79,7 +80,19 @@ def _one_run(library: Library, settings: list[tuple[Axis, Any]]) -> RunConfig:
         _assign(values, axis, value, composed.method, library)
     as_written = library.compose((("experiment", NOTHING), ("method", composed.method)))
     label = _label(composed.method, as_written.values["method"], values["method"])
-    return validate(RunConfig, values | {"method": values["method"] | {"label": label}})
+    labels = {
+        "method": values["method"] | {"label": label},
+        "recipe": _recipe_label(library, composed.recipe, values),
+    }
+    return validate(RunConfig, values | labels)
+
+
+def _recipe_label(library: Library, name: str, used: Mapping[str, Any]) -> str:
+    """Changes to the paper's recipe are ordinary settings, which captions list one by one."""
+    if name == PAPER_RECIPE:
+        return name
+    written = library.compose((("experiment", NOTHING), ("recipe", name))).values
+    return _label(name, *({key: one.get(key) for key in RECIPE_KEYS} for one in (written, used)))
 
 
 def _resolved(values: dict[str, Any]) -> Any:

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from wdro_bench.errors import UserError, letters, suggest
 from wdro_bench.files import user_path
+from wdro_bench.runs.records import RECIPE_KEYS
 
 PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.
@@ -29,6 +30,7 @@ class Composed(NamedTuple):
     values: dict[str, Any]
     """With interpolations unresolved."""
     method: str
+    recipe: str
     sweep: list[str]
     """The experiment's `hydra.sweeper.params`, as words."""
 
@@ -93,11 +95,15 @@ class Library:
             config = hydra.compose("config", words, return_hydra_config=True)
         values: Any = OmegaConf.to_container(config)
         own = values.pop("hydra")
-        for group in ("method", "dataset", "model"):
+        for group in ("method", "dataset", "model", "recipe"):
             if not isinstance(values.get(group), dict):
                 raise ValueError(f"a {group} file must hold `key: value` lines")
+        recipe = values.pop("recipe")
+        if foreign := sorted(recipe.keys() - set(RECIPE_KEYS)):
+            raise ValueError(f"a recipe may set {', '.join(RECIPE_KEYS)}, but not {foreign[0]}")
         sweep = [
             f"{key}={','.join(map(str, listed)) if isinstance(listed, list) else listed}"
             for key, listed in (own["sweeper"]["params"] or {}).items()
         ]
-        return Composed(values, own["runtime"]["choices"]["method"], sweep)
+        chosen = own["runtime"]["choices"]
+        return Composed(values | recipe, chosen["method"], chosen["recipe"], sweep)

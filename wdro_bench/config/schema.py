@@ -26,6 +26,7 @@ from wdro_bench.config.method import Method
 from wdro_bench.config.targets import Target
 from wdro_bench.data import Dataset, Source
 from wdro_bench.data.subsets import Indices, split
+from wdro_bench.runs.records import PAPER_RECIPE, recipe_steps
 
 
 class DatasetConfig(Section):
@@ -112,6 +113,10 @@ class RunConfig(Section):
     average_decay: Annotated[Decay | None, Auto]
     norm_decay: Annotated[Decay | None, Auto]
     schedule: Literal["constant", "one_cycle"] = "constant"
+    optimiser: Literal["adam", "muon"] = "adam"
+    image_share: Annotated[Annotated[Positive, Field(le=100)] | None, Unset] = None
+    recipe: str = PAPER_RECIPE
+    """The name that was typed, with any setting that differs from that name's file."""
     validation_size: Annotated[Count | None, Unset] = None
 
     noise: NoiseLevels
@@ -158,8 +163,12 @@ class RunConfig(Section):
         return Source(self.dataset.name, self.data_dir, self.dataset.path, self.dataset.mirror)
 
     @property
+    def recipe_steps(self) -> int:
+        return recipe_steps(self.steps, self.batch_size, self.image_share)
+
+    @property
     def total_steps(self) -> int:
-        return self.steps * (self.method.step_multiple or 1)
+        return self.recipe_steps * (self.method.step_multiple or 1)
 
     @property
     def last_step(self) -> int:
@@ -189,7 +198,7 @@ class RunConfig(Section):
     def decay(self, key: Literal["average_decay", "norm_decay"]) -> float:
         """The value that was set, or else the paper's 0.999, lowered to suit a short run."""
         chosen: float | None = getattr(self, key)
-        return automatic_decay(self.steps) if chosen is None else chosen
+        return automatic_decay(self.recipe_steps) if chosen is None else chosen
 
 
 def automatic_decay(steps: int) -> float:

@@ -10,9 +10,9 @@ from typing import Any
 from wdro_bench.config.compose import flatten
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest
-from wdro_bench.runs.records import DataRecord, Setting
+from wdro_bench.runs.records import RECIPE_KEYS, DataRecord, Setting
 
-COPIED = {"seed", "steps", "batch_size", "lr", "engine", "schedule", "validation_size"}
+COPIED = {"seed", "steps", "engine", "validation_size", "recipe", *RECIPE_KEYS}
 
 
 def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:

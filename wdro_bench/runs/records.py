@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 FORMAT = 1
 SALT_PEPPER = "salt_pepper"
+PAPER_RECIPE, PAPER_BATCH = "paper", 64
+RECIPE_KEYS = ("optimiser", "schedule", "batch_size", "lr", "image_share")
 
 Setting = str | int | float | bool
 
@@ -103,5 +105,11 @@ def run_name(settings: dict[str, Setting]) -> str:
     return "{method} on {dataset} ({train_size}), {model}, seed {seed}".format_map(settings)
 
 
-def total_steps(settings: Mapping[str, Setting]) -> int:
-    return int(settings["steps"]) * int(settings.get("method.step_multiple", 1))
+def recipe_steps(steps: int, batch_size: int, image_share: float | None) -> int:
+    """`steps`, or as many as see that share of the images in `steps` of the paper's batches."""
+    return max(1, round(image_share * steps * PAPER_BATCH / batch_size)) if image_share else steps
+
+
+def total_steps(settings: Mapping[str, Any]) -> int:
+    steps = recipe_steps(settings["steps"], settings["batch_size"], settings.get("image_share"))
+    return steps * settings.get("method.step_multiple", 1)

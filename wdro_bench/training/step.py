@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from wdro_bench.data.augment import take_batch
 from wdro_bench.objective import Loss, Objective
 from wdro_bench.runs.metrics import TRAINING_COLUMNS
+from wdro_bench.training.muon import muon_directions
 from wdro_bench.training.weights import Layout
 
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
@@ -31,18 +32,25 @@ StepFunction = Callable[[State, Tensor, Tensor, Feed], Tensor]
 
 
 def rates(step: int, lr: float, weight_decay: float, average_decay: float) -> list[float]:
-    """Adam's step size, the kernels' shrinkage and the average's pull, at step 1, 2, …"""
+    """Adam's and Muon's step sizes, the kernels' shrinkage and the average's pull, from step 1."""
     # TensorFlow's Adam corrects the step size and not the moments, which scales its ε.
     correction = math.sqrt(1 - ADAM_BETAS[1] ** step) / (1 - ADAM_BETAS[0] ** step)
-    return [lr * correction, lr * weight_decay, 1 - average_decay]
+    return [lr * correction, lr, lr * weight_decay, 1 - average_decay]
 
 
 class Learner(nn.Module):
     """A network and its objective. Their tensors come from the `State`, not from the modules."""
 
-    def __init__(self, network: nn.Module, objective: Objective, channels_last: bool) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        objective: Objective,
+        channels_last: bool,
+        muon_dtype: torch.dtype | None = None,
+    ) -> None:
+        """With `muon_dtype`, convolution kernels follow Muon, computed in that type."""
         super().__init__()
-        self.network, self.objective = network.train(), objective
+        self.network, self.objective, self.muon_dtype = network.train(), objective, muon_dtype
         self.layout = Layout(network, channels_last)
 
     def forward(self, images: Tensor, labels: Tensor, draws: Tensor) -> Loss:
@@ -77,15 +85,21 @@ class Learner(nn.Module):
     def update(
         self, state: State, images: Tensor, labels: Tensor, draws: Tensor, rates: Tensor
     ) -> Tensor:
-        """Average, decay, differentiate, Adam. Gives `TRAINING_COLUMNS`, NaN where unused."""
+        """Average, decay, differentiate, move. Gives `TRAINING_COLUMNS`, NaN where unused."""
         weights, average, mean, square = (state[name] for name in VECTORS)
-        step_size, shrinkage, pull = rates
+        step_size, muon_step_size, shrinkage, pull = rates
         average.lerp_(weights, pull)
         decayed = weights - shrinkage * state["kernels"] * weights
         gradient, log = self.gradient(decayed, state, images, labels, draws)
         mean.lerp_(gradient, 1 - ADAM_BETAS[0])
         square.lerp_(gradient * gradient, 1 - ADAM_BETAS[1])
-        weights.copy_(decayed - step_size * mean / (square.sqrt() + ADAM_EPSILON))
+        move = step_size * mean / (square.sqrt() + ADAM_EPSILON)
+        if self.muon_dtype:
+            momenta = self.layout.convolutions(gradient.lerp(mean, ADAM_BETAS[0]))  # Nesterov's
+            directions = muon_directions(momenta, self.muon_dtype)
+            moves = {name: muon_step_size * d.flatten() for name, d in directions.items()}
+            move = self.layout.join((self.layout.split(move) | moves).values())
+        weights.copy_(decayed - move)
         unused = torch.full_like(log["loss"], math.nan)
         return torch.stack([log.get(name, unused) for name in TRAINING_COLUMNS])
 

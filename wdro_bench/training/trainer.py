@@ -44,10 +44,12 @@ class Trainer:
         set_norm_decay(network, config.decay("norm_decay"))
         self.execution = settle(config, device, network, earlier)
         torch.set_num_threads(self.execution.threads)
+        dtype = OPERAND_TYPES[self.execution.precision]
         if fast := self.execution.engine == "fast":
-            use_fast_layers(network, OPERAND_TYPES[self.execution.precision])
+            use_fast_layers(network, dtype)
         objective = build_objective(config.method, classes)
-        self.learner = Learner(network, objective, channels_last=fast).to(device)
+        muon_dtype = dtype if config.optimiser == "muon" else None
+        self.learner = Learner(network, objective, fast, muon_dtype).to(device)
         self.state = self.learner.initial_state()
         # The whole set, whatever the subset, so that every training size shares one graph.
         self.images = torch.from_numpy(data.train_images).to(device)

@@ -22,14 +22,24 @@ class Layout:
     def pack(self, named: Mapping[str, Tensor]) -> Tensor:
         return self.join(named[name].detach() for name in self.shapes)
 
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        """Flat views of the vector, by name."""
+        parts = vector.split([shape.numel() for shape in self.shapes.values()])
+        return dict(zip(self.shapes, parts, strict=True))
+
+    def convolutions(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of the convolution kernels, as matrices with a row per output channel."""
+        parts = self.split(vector)
+        return {n: parts[n].view(shape[0], -1) for n, shape in self.shapes.items() if shape[2:]}
+
     def unpack(self, vector: Tensor) -> dict[str, Tensor]:
         """Views of the vector, by name."""
-        parts = vector.split([shape.numel() for shape in self.shapes.values()])
+        parts = self.split(vector)
         return {
-            name: part.view(shape[0], *shape[2:], shape[1]).permute(0, 3, 1, 2)
+            name: parts[name].view(shape[0], *shape[2:], shape[1]).permute(0, 3, 1, 2)
             if self._permuted(shape)
-            else part.view(shape)
-            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+            else parts[name].view(shape)
+            for name, shape in self.shapes.items()
         }
 
     def kernels(self) -> Tensor:

@@ -1,0 +1,6 @@
+# Under half the paper's training time. Chosen on validation data by experiment=recipe_trials.
+optimiser: muon
+schedule: one_cycle
+batch_size: 128
+lr: 0.01
+image_share: 0.42
