@@ -15,13 +15,20 @@ $(WDRO) sweep experiment=$(1) runs_dir=runs/$(2) $(ARGS)
 $(WDRO) report $(call runs,$(2)) --out results/$@ $(REPORT)
 endef
 
+# The same, with the runs' records beside the report, from which it can be rebuilt.
+define published
+$(call experiment,$(1),$(2))
+mkdir -p results/$@/runs
+tar -C $(call runs,$(2)) --exclude=checkpoint.pt --exclude='.[a-z]*' -cf - . | tar -C results/$@/runs -xf -
+endef
+
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help install demo smoke tables table2 table3 figures cpu cpu100 curves engines tune \
-	ablations theory bench gpu-check test test-slow lint
+	ablations recipes recipe_trials theory bench gpu-check test test-slow lint
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / {printf "  make %-26s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9_ -]+:.*## / {printf "  make %-26s %s\n", $$1, $$2}' Makefile
 	@echo 'Pass settings with ARGS, as in: make table2 ARGS="seed=1,2 device=cuda:1"'
 
 install: $(INSTALLED) ## Install into .venv
@@ -49,15 +56,18 @@ table3: $(INSTALLED) ## Only the 40 runs that Table 3 needs
 figures: $(INSTALLED) ## Only the 4 runs that Figures 1 to 3 need
 	$(call experiment,figures,paper)
 
-engines: REPORT = --columns engine --paired
-
-cpu cpu100 curves engines: $(INSTALLED) ## The CPU-scale experiments in results/
-	$(call experiment,$@,$@)
-	mkdir -p results/$@/runs
-	tar -C $(call runs,$@) --exclude=checkpoint.pt --exclude='.[a-z]*' -cf - . | tar -C results/$@/runs -xf -
+cpu cpu100 curves engines: $(INSTALLED) ## The paper's methods at a scale for a CPU
+	$(call published,$@,$@)
 
 tune ablations: $(INSTALLED) ## Choose gamma on a validation set; baselines that the paper lacks
-	$(call experiment,$@,$@)
+	$(call published,$@,$@)
+
+recipes recipe_trials: $(INSTALLED) ## recipe=fast beside the paper's; the trials that chose it
+	$(call published,$@,$@)
+
+engines: REPORT = --columns engine --paired
+recipes: REPORT = --columns recipe --paired
+recipe_trials: REPORT = --columns optimiser,batch_size,lr --no-figures
 
 theory: $(INSTALLED) ## Check the approximation rates and risk consistency
 	$(WDRO) theory rates --out results/theory

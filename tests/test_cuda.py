@@ -1,5 +1,7 @@
 """What only a GPU can show. The golden and penalty-gradient tests run on it as well."""
 
+import shutil
+
 import pytest
 import tiny
 import torch
@@ -92,3 +94,21 @@ def test_a_checkpoint_moves_between_devices(cli):
     cli("train", *tiny.words("device=cuda:0", "precision=fp32", "stop_after=4"))
     assert "Resuming at step 4" in cli("train", *tiny.words("precision=fp32", "stop_after=8")).out
     assert cli("train", *tiny.words("device=cuda:0", "precision=fp32")).status == 0
+
+
+@pytest.mark.parametrize("words", ["method=glob(*)", "model=resnet18", "recipe=fast"])
+def test_everything_built_in_trains_in_a_graph(cli, words):
+    done = cli("sweep", *tiny.words("device=cuda:0", "steps=4", "method=wdro", words))
+    assert done.status == 0, done.out + done.err
+    assert {tiny.result(f)["execution"]["device"] for f in tiny.folders()} == {"cuda:0"}
+
+
+def test_a_gpu_measures_what_a_cpu_does(cli):
+    cli("train", *tiny.words("runs_dir=cpu"))
+    shutil.copytree("cpu", "cuda")
+    shifts = [f"{shift}=0.03" for shift in ("gaussian", "fgsm_linf", "pgd_l2", "worst_case")]
+    for device in ("cpu", "cuda"):
+        assert cli("evaluate", device, f"device={device}", *shifts).status == 0
+    one, other = (tiny.result(tiny.only_folder(d))["measurements"] for d in ("cpu", "cuda"))
+    assert len(one) == 8
+    assert [m["loss"] for m in other] == pytest.approx([m["loss"] for m in one], rel=1e-3)

@@ -6,7 +6,11 @@ import pytest
 import tiny
 
 EXPERIMENTS = sorted(path.parent for path in (tiny.CHECKOUT / "results").glob("*/runs"))
-OPTIONS = {"engines": ["--columns", "engine", "--paired"]}
+OPTIONS = {
+    "engines": ["--columns", "engine", "--paired"],
+    "recipes": ["--columns", "recipe", "--paired"],
+    "recipe_trials": ["--columns", "optimiser,batch_size,lr"],
+}
 
 
 @pytest.mark.parametrize("folder", EXPERIMENTS, ids=lambda folder: folder.name)

@@ -173,9 +173,14 @@ def _judge(scores: Scores, setups: Sequence[Setup], scope: str, test: Test) -> l
     ]
 
 
+def _judged(scores: Scores) -> list[Setup]:
+    """The paper claims nothing about other recipes."""
+    return [setup for setup in scores.study.setups if "recipe" not in setup.settings]
+
+
 def judge_claims(scores: Scores, *, by_seed: bool) -> list[Claim]:
     """Runs under the paper's protocol are judged apart from the rest."""
-    by_protocol = group(scores.study.setups, lambda setup: setup.follows_paper)
+    by_protocol = group(_judged(scores), lambda setup: setup.follows_paper)
     return [
         claim
         for follows, scope in ((True, "paper's protocol"), (False, "other settings"))
@@ -199,7 +204,7 @@ def claims_table(scores: Scores, claims: Sequence[Claim], *, by_seed: bool) -> T
         f"({'paired' if by_seed else 'Welch'} tests), and fails when one is significantly "
         "reversed. Penalised: WDRO and WDRO+MIX. C1: the test images "
         "classified correctly both clean and under 1% noise; C2: all others. "
-        + protocol_note(run for run in scores.study.runs if run.finished),
+        + protocol_note(run for setup in _judged(scores) for run in setup.all_runs if run.finished),
         [
             {"runs": c.scope, "claim": c.statement, "verdict": c.verdict, "evidence": c.evidence}
             for c in claims

@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from wdro_bench.report.stats import Summary
-from wdro_bench.runs.records import Run, Setting
+from wdro_bench.runs.records import RECIPE_KEYS, Run, Setting
 
 DATASET_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
 METHOD_TITLES = {"erm": "ERM", "wdro": "WDRO", "mixup": "MIXUP", "wdro_mix": "WDRO+MIX"}
@@ -68,8 +68,10 @@ def departures(run: Run) -> dict[str, Setting | None]:
     for key in dict.fromkeys([*TRAINING, *settings]):
         if key in (*FREE_KEYS, "dataset", "train_size") or is_method_key(key):
             continue
-        # The decays of a shorter run follow from its steps, which are named already.
-        derived = key in DECAYS and "steps" in found and run.config.get(key, "auto") == "auto"
+        # These follow from the run's length or its recipe, which are named already.
+        resized = "steps" in found or "image_share" in settings
+        automatic = key in DECAYS and resized and run.config.get(key, "auto") == "auto"
+        derived = automatic or (key in RECIPE_KEYS and "recipe" in settings)
         if settings.get(key) != TRAINING.get(key) and not derived:
             found[key] = settings.get(key)
     if not is_paper_method(settings):

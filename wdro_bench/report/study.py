@@ -14,7 +14,7 @@ from wdro_bench.report import paper
 from wdro_bench.report.results import StoredRun
 from wdro_bench.report.table import NOTHING, Column, Value
 from wdro_bench.report.wording import listing, show, value_order
-from wdro_bench.runs.records import Condition, Setting
+from wdro_bench.runs.records import RECIPE_KEYS, Condition, Setting
 
 Settings = Mapping[str, Setting]
 Key = frozenset[tuple[str, Setting]]
@@ -22,10 +22,11 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 ROW_KEYS = ("dataset", "train_size")
-FOLLOWS_FROM = {
-    "fingerprint": "dataset",
-    "precision": "engine",
-    **dict.fromkeys(paper.DECAYS, "steps"),
+FOLLOWS_FROM: dict[str, tuple[str, ...]] = {
+    "fingerprint": ("dataset",),
+    "precision": ("engine",),
+    **dict.fromkeys(RECIPE_KEYS, ("recipe",)),
+    **dict.fromkeys(paper.DECAYS, ("steps", "recipe", "image_share", "batch_size")),
 }
 
 
@@ -102,7 +103,7 @@ def arrange(runs: Sequence[StoredRun], column_keys: Sequence[str] = ()) -> Study
     for key in column_keys:
         if key not in movable:
             raise UserError(f"--columns cannot take '{key}'. {suggest(key, movable)}")
-    moved = {key for key in movable if key in column_keys or _cause(key) in column_keys}
+    moved = {key for key in movable if {key, *_causes(key)} & set(column_keys)}
 
     cells = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.seed):
@@ -162,17 +163,17 @@ def _method_order(method: Method) -> tuple[object, ...]:
     return known.index(name) if name in known else len(known), name, values, method.title
 
 
-def _cause(key: str) -> str:
-    """The setting that usually decides this one: `steps` for a decay, `model` for `model.width`."""
-    return FOLLOWS_FROM.get(key) or key.rpartition(".")[0]
+def _causes(key: str) -> tuple[str, ...]:
+    """The settings that usually decide this one: `steps` for a decay, `model` for `model.width`."""
+    return FOLLOWS_FROM.get(key) or (key.rpartition(".")[0],)
 
 
 def _telling_keys(every: Sequence[Settings]) -> list[str]:
     """The keys that vary, without those whose variation another key explains."""
 
     def varies(key: str) -> bool:
-        cause = _cause(key)
-        return len({(s.get(cause), s.get(key)) for s in every}) > len({s.get(cause) for s in every})
+        pairs = {(tuple(map(s.get, _causes(key))), s.get(key)) for s in every}
+        return len(pairs) > len({causes for causes, _ in pairs})
 
     return sorted(filter(varies, {key for settings in every for key in settings}))
 

@@ -9,7 +9,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from wdro_bench.training import cpu_fusion
+from wdro_bench.training import fusion
 from wdro_bench.training.step import Feed, Learner, State, StepFunction
 
 _compiled: dict[str, StepFunction] = {}
@@ -51,15 +51,13 @@ def _compile(learner: Learner, names: list[str], arguments: list[Tensor]) -> Ste
         feed, state = Feed(*rest[:3]), dict(zip(names, rest[3:], strict=True))
         return (learner.step(state, images, labels, feed),)
 
-    on_cpu = arguments[0].device.type == "cpu"
-    decompositions = cpu_fusion.DECOMPOSITIONS if on_cpu else None
-    module = make_fx(flat_step, decompositions, "fake", _allow_non_fake_inputs=True)(*arguments)
+    trace = make_fx(flat_step, fusion.DECOMPOSITIONS, "fake", _allow_non_fake_inputs=True)
+    module, kind, known = trace(*arguments), arguments[0].device.type, _inductor.list_options()
     module.graph.eliminate_dead_code()
-    options = {}
-    if on_cpu:
-        cpu_fusion.mark_stored(module)
-        known = _inductor.list_options()
-        options = {name: value for name, value in cpu_fusion.OPTIONS.items() if name in known}
+    fusion.mark_stored(module)
+    if kind == "cuda":
+        fusion.gather_at_once(module)
+    options = {name: value for name, value in fusion.OPTIONS[kind].items() if name in known}
     module.recompile()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "TensorFloat32")

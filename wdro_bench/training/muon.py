@@ -28,7 +28,7 @@ def muon_directions(momenta: dict[str, Tensor], dtype: torch.dtype) -> dict[str,
     alike = defaultdict(list)
     for name, momentum in momenta.items():
         alike[momentum.shape].append(name)
-    directions = {}
+    directions: dict[str, Tensor] = {}
     for shape, names in alike.items():
         batch = orthogonalise(torch.stack([momenta[name] for name in names]), dtype)
         directions |= dict(zip(names, batch * STEP_RMS * math.sqrt(max(shape)), strict=True))

@@ -22,7 +22,8 @@ def stock_step(
     averages = [weight.detach().clone() for weight in weights]
     adam = torch.optim.Adam(weights, 0.002, fused=tuned or None)
     mixed = tuned and not gamma
-    classify = torch.compile(model) if mixed else model
+    mode = "reduce-overhead" if images.is_cuda else None  # CUDA graphs
+    classify = torch.compile(model, mode=mode) if mixed else model
 
     def step() -> None:
         with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):

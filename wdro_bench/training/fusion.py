@@ -1,9 +1,10 @@
-"""Steers the compiler's CPU code, whose defaults move several times the memory that a step needs.
+"""Steers the compiler, whose defaults move several times the memory that a step needs.
 
 The aim is that only the convolutions' operands and the residual stream are ever stored. Batch norm
 and its derivatives are recomputed from those, in loops that read memory in order.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +15,11 @@ from torch.fx import GraphModule, Node
 from wdro_bench.models.normalisation import channelwise
 
 aten = torch.ops.aten
+SPLIT = aten.split_with_sizes.default
+LARGEST_SUM = 256
 
 # High enough that the compiler stores nothing of its own accord. Older releases lack some.
-OPTIONS = dict.fromkeys(
+THRESHOLDS = dict.fromkeys(
     [
         "realize_reads_threshold",
         "realize_acc_reads_threshold",
@@ -27,11 +30,16 @@ OPTIONS = dict.fromkeys(
     ],
     200,
 )
+OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": THRESHOLDS,
+    # Most kernels are so small that launching them is their whole cost.
+    "cuda": THRESHOLDS | {"combo_kernels": True},
+}
 
 
 def _channel_sum(x: Tensor) -> Tensor:
-    """Row by row. A direct sum would sweep the whole tensor once per vector of channels."""
-    return x.sum(3).sum((0, 2))
+    # On a CPU, a direct sum would sweep the whole tensor once per vector of channels.
+    return x.sum(3).sum((0, 2)) if x.is_cpu else x.sum((0, 2, 3))
 
 
 def _batch_norm(x: Tensor, scale: Tensor, shift: Tensor, *settings: Any) -> Any:
@@ -82,8 +90,13 @@ def _shape(node: object) -> tuple[int, ...]:
 
 def _worth_storing(node: Node) -> bool:
     shape = _shape(node)
-    if len(shape) == 1:  # a channel's coefficient, about to be broadcast
-        return any(user.target is aten.unsqueeze.default for user in node.users)
+    if len(shape) == 1:
+        uses = {user.target for user in node.users}
+        coefficient = aten.unsqueeze.default in uses  # a channel's, about to be broadcast
+        if node.meta["val"].is_cpu:
+            return coefficient
+        # Each store is a kernel: none for a pivot, and one for all the layers' weights together.
+        return (coefficient and node.target is not aten.select.int) or SPLIT in uses
     adds = node.target in (aten.add.Tensor, aten.add_.Tensor)
     residual = adds and all(_shape(term) == shape for term in node.args)
     return len(shape) == 4 and residual and len(node.users) > 1
@@ -100,3 +113,17 @@ def mark_stored(module: GraphModule) -> None:
             view = graph.call_function(aten.as_strided.default, (node, value.shape, value.stride()))
         for user in users:
             user.replace_input_with(node, view)
+
+
+def gather_at_once(module: GraphModule) -> None:
+    """Make one GPU kernel, and not one per layer, copy the kernels' gradients into their vector."""
+    graph = module.graph
+    for join in graph.find_nodes(op="call_function", target=aten.cat.default):
+        # The small parts come straight from their sums, with no copy.
+        large = [part for part in join.all_input_nodes if _shape(part) > (LARGEST_SUM,)]
+        if len(_shape(join)) == 1 and large:
+            with graph.inserting_before(join):
+                together = graph.call_function(aten._foreach_mul.Scalar, (large, 1))
+                for index, part in enumerate(large):
+                    copy = graph.call_function(operator.getitem, (together, index))
+                    join.replace_input_with(part, copy)
