@@ -59,6 +59,9 @@ def test_a_fast_run_resumes_exactly_and_sees_its_share_of_the_images(cli):
     cli("train", *words)
     tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("straight"))
     assert saved("runs")["step"] * 6 == 0.5 * 3 * 64
+    assert cli("evaluate", "runs", "noise=8%").status == 0
+    assert "0.08" in tiny.result(tiny.only_folder())["accuracy"]
+    assert "Already done" in cli("evaluate", "runs", "noise=8%").out
 
 
 def test_its_tables_are_labelled_and_get_no_verdict(cli):

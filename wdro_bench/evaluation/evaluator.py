@@ -52,7 +52,10 @@ class Evaluator:
         *,
         gradients: bool = False,
         attack: Attack | None = None,
+        shifts: Tensor | None = None,
+        keep_gradients: Tensor | None = None,
     ) -> Scores:
+        """`shifts` is added to the network's input. `keep_gradients` receives the gradients."""
         size = max(1, BATCH_PIXELS[self.device.type] // (images.shape[1] * images.shape[2]))
         pixels, targets = (torch.from_numpy(array).to(self.device) for array in (images, labels))
         # Filled in place: small tensors kept between large ones would fragment the heap.
@@ -64,9 +67,13 @@ class Evaluator:
             x, y = to_input(pixels[part]).contiguous(memory_format=self.layout), targets[part]
             if attack:
                 x = attack(self.model, x, y)
+            if shifts is not None:
+                x = x.add_(shifts[part])
             if gradients:
                 gradient, logits = loss_gradient(self.model, x, y)
                 norms[part] = gradient.abs().amax((1, 2, 3))
+                if keep_gradients is not None:
+                    keep_gradients[part] = gradient
             else:
                 logits = self.model(x)
             correct[part] = logits.argmax(1) == y

@@ -7,14 +7,11 @@ import torch
 
 from wdro_bench.data.dataset import Images, Labels
 from wdro_bench.evaluation.evaluator import Evaluator, Scores
-from wdro_bench.objective.ascent import loss_gradient
 from wdro_bench.objective.norms import gradient_moment
-from wdro_bench.training.hardware import full_float32
 
 ASCENT_STEPS = 10
 
 
-@full_float32()
 def worst_shift(
     evaluator: Evaluator, images: Images, labels: Labels, radius: float
 ) -> tuple[Scores, float]:
@@ -24,16 +21,9 @@ def worst_shift(
     gradients = torch.empty_like(shifts)
 
     def visit() -> Scores:
-        done = 0
-
-        def shifted(model: torch.nn.Module, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            nonlocal done
-            part, done = slice(done, done + len(x)), done + len(x)
-            x = x.add_(shifts[part])
-            gradients[part] = loss_gradient(model, x, y)[0]
-            return x
-
-        return evaluator.scores(images, labels, attack=shifted)
+        return evaluator.scores(
+            images, labels, gradients=True, shifts=shifts, keep_gradients=gradients
+        )
 
     worst = visit()
     predicted = float(worst.losses.mean()) + radius * float(gradient_moment(gradients, 2, 2))

@@ -1,25 +1,20 @@
-"""One run in the hands of one worker: trains it, measures it and keeps its folder current."""
+"""One run in the hands of one worker: trains it, measures it and saves it, each when it is due."""
 
-import io
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import Any
 
-import numpy as np
 import torch
 
 from wdro_bench.data import Dataset
 from wdro_bench.evaluation.conditions import Outcome, measure
-from wdro_bench.evaluation.evaluator import Evaluator, Scores
-from wdro_bench.files import replace_file
-from wdro_bench.runs import metrics, provenance
-from wdro_bench.runs.checkpoint import load_checkpoint, save_checkpoint
+from wdro_bench.evaluation.evaluator import Evaluator
+from wdro_bench.runs import metrics
+from wdro_bench.runs.checkpoint import load_checkpoint
 from wdro_bench.runs.events import Event, Listener
+from wdro_bench.runs.journal import Journal
 from wdro_bench.runs.plan import Job
-from wdro_bench.runs.records import CLEAN, Condition, Execution, Result, Run
+from wdro_bench.runs.records import CLEAN, Condition, Execution
 from wdro_bench.runs.signals import Stop
-from wdro_bench.runs.tensorboard import Board
 from wdro_bench.training.trainer import Trainer
 
 FIGURE_3_NOISE = 0.01
@@ -43,46 +38,22 @@ class Session:
         self.job, self.data, self.tell, self.stop = job, data, tell, stop
         config, folder = job.config, job.folder
         saved = load_checkpoint(folder, job.id) if folder.checkpoint.exists() else None
-        earlier = Run.model_validate(saved["run"]) if saved else None
         first = Execution.model_validate(saved["first_execution"]) if saved else None
         self.trainer = Trainer(config, data, device, first)
-        # A resumed run may be asked for other test conditions.
-        asked = {"config": config.model_dump(mode="json")}
-        self.record = (
-            earlier.model_copy(update=asked)
-            if earlier
-            else Run(
-                id=job.id,
-                settings=job.settings,
-                config=asked["config"],
-                data=job.data,
-                execution=self.trainer.execution,
-                versions=provenance.versions(),
-                commit=provenance.commit(),
-                command=command,
-            )
-        )
-        self.rows: list[metrics.Row] = saved["rows"] if saved else []
-        self.unlogged: list[list[float]] = saved["unlogged"] if saved else []
-        self.probes: dict[int, torch.Tensor] = saved["probes"] if saved else {}
-        self.train_seconds = self.record.train_seconds
-        self.measure_seconds = self.record.measure_seconds
-        self.log_steps = metrics.evenly_spaced(config.total_steps, metrics.LOG_POINTS)
-        self.probe_steps = metrics.evenly_spaced(config.total_steps, metrics.PROBE_POINTS)
         if saved:
             self.trainer.load_state_dict(saved)
             self._say(f"Resuming at step {self.step}")
-        else:
-            if (lost := folder.read()) and lost.step:
-                self._say(f"Starting again: the checkpoint of step {lost.step} is gone")
-            folder.write(self.record)
-        replace_file(folder.path / "config.yaml", config.as_yaml())
-        self.board = Board(folder.path, self.step) if config.tensorboard else None
+        elif (lost := folder.read()) and lost.step:
+            self._say(f"Starting again: the checkpoint of step {lost.step} is gone")
+        self.journal = Journal(job, self.trainer.execution, command, saved)
+        self.log_steps = metrics.evenly_spaced(config.total_steps, metrics.LOG_POINTS)
+        self.probe_steps = metrics.evenly_spaced(config.total_steps, metrics.PROBE_POINTS)
+        self.probe_steps.remove(config.total_steps)  # the final test stands in for it
         if self.step < config.last_step:
             self._announce()
             self.trainer.accelerate(self._say)
         self.first_execution = first or self.trainer.execution
-        self._start = self.step, self.train_seconds
+        self._start = self.step, self.journal.train_seconds
         self._saved_at, self._saved_step = time.monotonic(), self.step
 
     @property
@@ -107,7 +78,7 @@ class Session:
         `sharing` holds the runs on this device, this one among them.
         """
         config = self.job.config
-        if self.step in self.probe_steps - self.probes.keys() and self.step < config.total_steps:
+        if self.step in self.probe_steps and self.step not in self.journal.probes:
             self._probe()
         elif self.step >= config.last_step:
             self._conclude()
@@ -120,33 +91,25 @@ class Session:
         return False
 
     def _train(self, sharing: Sequence["Session"]) -> None:
-        started = time.perf_counter()
+        started, journal = time.perf_counter(), self.journal
         self.trainer.step()
         logging, kind = self.step in self.log_steps, self.trainer.device.type
         steps = self.step - self._start[0]
         # Reading the log waits for the device, which costs a CPU nothing.
         reading = logging or kind == "cpu" or steps == STEPS_BEFORE_ESTIMATE[kind]
         if reading:
-            self.unlogged += self.trainer.read_log()
+            journal.unlogged += self.trainer.read_log()
         # Whoever waits for a shared GPU waits for the work of all, so all share the time.
         share = (time.perf_counter() - started) / len(sharing)
         for session in sharing:
-            session.train_seconds += share
+            session.journal.train_seconds += share
         if logging:
-            self._log(metrics.training_means(self.unlogged), new_row=True)
-            self.unlogged = []
+            journal.log_training(self.step)
         if reading and steps >= STEPS_BEFORE_ESTIMATE[kind]:
-            loss = self.rows[-1].get("loss") if self.rows else None
-            pace = (self.train_seconds - self._start[1]) / steps
+            loss = journal.rows[-1].get("loss") if journal.rows else None
+            pace = (journal.train_seconds - self._start[1]) / steps
             text = "" if loss is None else f"loss {loss:.3f}"
             self.tell(Event("progress", self.job.id, text, self.step, pace))
-
-    def _log(self, values: metrics.Row, *, new_row: bool) -> None:
-        if new_row:
-            self.rows.append({"step": self.step, "seconds": self.train_seconds})
-        self.rows[-1] |= values
-        if self.board:
-            self.board.add(self.step, values)
 
     def _probed_images(self) -> int:
         config = self.job.config
@@ -164,71 +127,36 @@ class Session:
             for condition in conditions:
                 if condition not in scored:
                     scored[condition] = measure(evaluator, data, condition, self.job.config)
-        self.measure_seconds += time.perf_counter() - started
+        self.journal.measure_seconds += time.perf_counter() - started
         return scored
 
     def _probe(self) -> None:
         clean = self._measure(self._probed_images(), [], gradients=True)[CLEAN].scores
-        self.probes[self.step] = torch.from_numpy(clean.norms)
-        self._log({"test_images": len(clean.correct), "accuracy": clean.accuracy}, new_row=False)
+        self.journal.probes[self.step] = torch.from_numpy(clean.norms)
+        row = {"test_images": len(clean.correct), "accuracy": clean.accuracy}
+        self.journal.log(self.step, row, new_row=False)
 
     def _conclude(self) -> None:
         """Measure on the whole test set, at the run's end or at `stop_after`."""
-        job, finished = self.job, self.step == self.job.config.total_steps
+        job, journal, finished = self.job, self.journal, self.step == self.job.config.total_steps
         figure = Condition(level=FIGURE_3_NOISE, noise_seed=job.config.noise_seed)
-        kept = self.record.measurements if self.record.step == self.step else []
-        wanted = list(dict.fromkeys([*(m.condition for m in kept), *job.conditions]))
+        kept = [measurement.condition for measurement in journal.measurements_at(self.step)]
+        wanted = list(dict.fromkeys([*kept, *job.conditions]))
         scored = self._measure(None, wanted + [figure] * finished, gradients=finished)
-        measured = [scored[condition].measurement(condition) for condition in wanted]
-        self.record = self.record.model_copy(update={"step": self.step, "measurements": measured})
-        row = {"test_images": job.data.test_images} | {
-            "accuracy" if level == "0" else f"accuracy_{level}": accuracy
-            for level, accuracy in self.record.accuracy.items()
-        }
-        # A pause has a row of its own, so that the others equal those of a run that never paused.
-        self._log(row, new_row=not (finished or kept))
+        journal.log_measurements(self.step, [scored[one].measurement(one) for one in wanted])
         if finished:
-            self._write_gradients(scored[CLEAN].scores, scored[figure].scores)
+            scores = scored[CLEAN].scores, scored[figure].scores
+            journal.write_gradients(*scores, self._probed_images())
         self._write()
-
-    def _write_gradients(self, clean: Scores, noisy: Scores) -> None:
-        norms = {step: probe.numpy() for step, probe in self.probes.items()}
-        norms[self.step] = clean.norms[: self._probed_images()]
-        buffer = io.BytesIO()
-        np.savez_compressed(
-            buffer,
-            steps=list(norms),
-            norms=np.stack(list(norms.values())),
-            final_norms=clean.norms,
-            robust=clean.correct & noisy.correct,
-        )
-        replace_file(self.job.folder.gradients, buffer.getvalue())
 
     def save(self) -> None:
         if self.step != self._saved_step:
             self._write()
 
     def _write(self) -> None:
-        """The checkpoint first: the other files can be rebuilt from it. The result last."""
-        started, folder = time.perf_counter(), self.job.folder
-        self.unlogged += self.trainer.read_log()
-        self.train_seconds += time.perf_counter() - started
-        update: dict[str, Any] = {
-            "step": self.step,
-            "execution": self.trainer.execution,
-            "train_seconds": round(self.train_seconds, 3),
-            "measure_seconds": round(self.measure_seconds, 3),
-            "measurements": self.record.measurements if self.record.step == self.step else [],
-        }
-        self.record = record = self.record.model_copy(update=update)
-        log = {"rows": self.rows, "unlogged": self.unlogged, "probes": self.probes}
-        content = self.trainer.state_dict() | log | {"run": record.model_dump(mode="json")}
-        content["first_execution"] = self.first_execution.model_dump()
-        save_checkpoint(folder, record.id, content)
-        replace_file(folder.metrics, metrics.as_csv(self.rows))
-        if record.measurements and self.step == self.job.config.total_steps:
-            now = datetime.now(UTC).isoformat(timespec="seconds")
-            folder.write(Result(**dict(record), finished=now))
-        else:
-            folder.write(record)
+        started = time.perf_counter()
+        self.journal.unlogged += self.trainer.read_log()
+        self.journal.train_seconds += time.perf_counter() - started
+        state = self.trainer.state_dict() | {"first_execution": self.first_execution.model_dump()}
+        self.journal.write(state, self.trainer.execution)
         self._saved_at, self._saved_step = time.monotonic(), self.step

@@ -22,6 +22,7 @@ def stored_config(record: Run, changes: Mapping[str, Any], *, trusted: bool) -> 
     values["method"] = method | {"weight_decay": 0, "smoothing": 0}
     values |= {
         "steps": record.step,
+        "image_share": None,
         "stop_after": None,
         "tensorboard": False,
         "launcher": {"name": "local"},
