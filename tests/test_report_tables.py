@@ -10,6 +10,7 @@ from fake_runs import read_table, write_cell, write_run
 from scipy import stats
 
 import wdro_bench
+from wdro_bench.config.schema import RunConfig
 
 RUNS = Path("runs")
 OUT = RUNS / "report"
@@ -236,6 +237,18 @@ def test_filters(report, words, means):
     write_cell(RUNS, "wdro_mix", [30])
     assert "chosen by" in report(*words)
     assert {float(mean) for (mean,) in columns("table2", "mean")} == means
+
+
+@pytest.mark.parametrize("key", ["recipe", "optimiser", "schedule"])
+def test_a_filter_can_name_a_default_that_records_leave_out(cli, report, key):
+    default = RunConfig.model_fields[key].default
+    write_cell(RUNS, "erm", [10])
+    report(f"{key}={default}")
+    write_cell(RUNS, "erm", [20], settings={key: "other"})
+    for rule, mean in (f"={default}", "10.0"), ("=none", "10.0"), (f"!={default}", "20.0"):
+        report(key + rule)
+        assert columns("table2", "mean") == [(mean,)]
+    assert default in cli("report", f"{key}=wrong").err
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wdro_bench.errors import UserError, letters, suggest
-from wdro_bench.report.paper import DATASET_TITLES, METHOD_TITLES
+from wdro_bench.report.paper import DATASET_TITLES, METHOD_TITLES, UNRECORDED
 from wdro_bench.report.results import StoredRun, condition_fields
 from wdro_bench.report.table import Value
 from wdro_bench.report.wording import show
@@ -33,7 +33,8 @@ class Filter:
         return f"{self.key}{'!=' if self.negated else '='}{self.choices[0]}"
 
     def accepts(self, value: Value) -> bool:
-        return any(_spells(choice, value) for choice in self.choices) != self.negated
+        values = [value, UNRECORDED.get(self.key)] if value is None else [value]
+        return any(_spells(c, v) for c in self.choices for v in values) != self.negated
 
 
 def _spells(text: str, value: Value) -> bool:
@@ -50,7 +51,7 @@ def _spells(text: str, value: Value) -> bool:
 
 
 def select(runs: Sequence[StoredRun], filters: Sequence[Filter]) -> list[StoredRun]:
-    keys = {*CONDITION_KEYS, *(key for run in runs for key in run.record.settings)}
+    keys = {*CONDITION_KEYS, *UNRECORDED, *(key for run in runs for key in run.record.settings)}
     chosen = list(runs)
     for rule in filters:
         if rule.key not in keys:
@@ -61,7 +62,8 @@ def select(runs: Sequence[StoredRun], filters: Sequence[Filter]) -> list[StoredR
         else:
             values = {run.record.settings.get(rule.key) for run in chosen}
             chosen = [run for run in chosen if rule.accepts(run.record.settings.get(rule.key))]
-        found = ", ".join(sorted(map(show, values))) or "no value"
+        named = (UNRECORDED.get(rule.key) if value is None else value for value in values)
+        found = ", ".join(sorted(map(show, named))) or "no value"
         if rule.negated and all(map(rule.accepts, values)):
             raise UserError(f"{rule} leaves nothing out: the runs have {found}.")
         if not any(map(rule.accepts, values)):

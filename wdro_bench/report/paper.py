@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from wdro_bench.report.stats import Summary
-from wdro_bench.runs.records import RECIPE_KEYS, Run, Setting
+from wdro_bench.runs.records import PAPER_RECIPE, RECIPE_KEYS, Run, Setting
 
 DATASET_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
 METHOD_TITLES = {"erm": "ERM", "wdro": "WDRO", "mixup": "MIXUP", "wdro_mix": "WDRO+MIX"}
@@ -28,6 +28,8 @@ TRAINING: dict[str, Setting] = {
     "lr": 0.002,
     **dict.fromkeys(DECAYS, 0.999),
 }
+UNRECORDED = {"recipe": PAPER_RECIPE, "optimiser": "adam", "schedule": "constant"}
+"""The paper's choices that a run's settings leave out, since they are the defaults."""
 _PLAIN: dict[str, Setting] = {"method.weight_decay": 0.02, "method.smoothing": 0.001}
 _MIXED: dict[str, Setting] = {
     "method.weight_decay": 0.002,
