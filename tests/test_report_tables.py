@@ -130,6 +130,22 @@ def test_a_setting_can_be_compared_within_a_row(report):
     ]
 
 
+@pytest.mark.parametrize(
+    ("key", "pair"),
+    [("steps", ("erm [steps=2000]", "erm [steps=200]")), ("recipe", ("erm [recipe=fast]", "erm"))],
+)
+def test_a_decay_that_follows_from_row_and_column_splits_neither(report, key, pair):
+    for steps in 200, 2000:
+        for recipe, share in ({}, 1), ({"recipe": "fast"}, 0.5):
+            settings = {"steps": steps, "average_decay": 1 - 20 / steps / share, **recipe}
+            write_cell(RUNS, "erm", LOWER, settings=settings)
+    report("--columns", key)
+    assert [set(row) for row in columns("comparisons", "method_a", "method_b")] == [set(pair)] * 2
+    assert ("average_decay", "0.8, 0.9, 0.98, 0.99") in columns(
+        "settings", "Setting or method", "Values"
+    )
+
+
 def test_many_methods_become_rows_in_order_of_value(report):
     for gamma in 10, 2, 0.5, 1e-05, 0.25:
         write_cell(RUNS, f"wdro(gamma={gamma})", [50], settings={"method.gamma": gamma})

@@ -69,7 +69,8 @@ def cost_table(scores: Scores) -> Table:
 def settings_table(study: Study) -> Table:
     runs = study.runs
     rows: list[Row] = []
-    for key in sorted({"seed", *(key for setup in study.setups for key in setup.settings)}):
+    of_methods = {key for method in study.methods for key in method.settings}
+    for key in sorted({key for run in runs for key in run.record.settings} - of_methods):
         values = sorted({run.record.settings.get(key) for run in runs}, key=value_order)
         rows.append([key, ", ".join("default" if v is None else show(v) for v in values)])
     for method in study.methods:

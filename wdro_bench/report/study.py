@@ -104,10 +104,12 @@ def arrange(runs: Sequence[StoredRun], column_keys: Sequence[str] = ()) -> Study
         if key not in movable:
             raise UserError(f"--columns cannot take '{key}'. {suggest(key, movable)}")
     moved = {key for key in movable if {key, *_causes(key)} & set(column_keys)}
+    joint = _decided_by_row_and_column([run.record.settings for run in runs], moved)
+    ignored = {"seed", *joint.difference(column_keys)}
 
     cells = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.seed):
-        settings = frozenset(item for item in run.record.settings.items() if item[0] != "seed")
+        settings = frozenset(item for item in run.record.settings.items() if item[0] not in ignored)
         method = frozenset((k, v) for k, v in settings if paper.is_method_key(k) or k in moved)
         cells[settings - method, method].append(run)
     setups = _setups({key for key, _ in cells})
@@ -116,6 +118,19 @@ def arrange(runs: Sequence[StoredRun], column_keys: Sequence[str] = ()) -> Study
     for setup_key, method_key in sorted(cells, key=lambda cell: rank[cell[1]]):
         setups[setup_key].runs[methods[method_key]] = cells[setup_key, method_key]
     return Study(list(setups.values()), list(methods.values()))
+
+
+def _decided_by_row_and_column(every: Sequence[Settings], moved: set[str]) -> set[str]:
+    """Such as a decay, with `steps` in the rows and `recipe` in the columns.
+
+    It belongs to neither: on either side, it would split what is to be compared.
+    """
+    return {
+        key
+        for key in moved
+        if _follows(every, key, _causes(key))
+        and not _follows(every, key, [cause for cause in _causes(key) if cause in moved])
+    }
 
 
 def _setups(keys: set[Key]) -> dict[Key, Setup]:
@@ -168,14 +183,16 @@ def _causes(key: str) -> tuple[str, ...]:
     return FOLLOWS_FROM.get(key) or (key.rpartition(".")[0],)
 
 
+def _follows(every: Sequence[Settings], key: str, causes: Sequence[str]) -> bool:
+    """Whether settings that agree in `causes` also agree in `key`."""
+    pairs = {(tuple(map(s.get, causes)), s.get(key)) for s in every}
+    return len(pairs) == len({values for values, _ in pairs})
+
+
 def _telling_keys(every: Sequence[Settings]) -> list[str]:
     """The keys that vary, without those whose variation another key explains."""
-
-    def varies(key: str) -> bool:
-        pairs = {(tuple(map(s.get, _causes(key))), s.get(key)) for s in every}
-        return len(pairs) > len({causes for causes, _ in pairs})
-
-    return sorted(filter(varies, {key for settings in every for key in settings}))
+    keys = {key for settings in every for key in settings}
+    return sorted(key for key in keys if not _follows(every, key, _causes(key)))
 
 
 def _pairs(fields: Mapping[str, Value]) -> list[str]:
