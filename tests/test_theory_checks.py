@@ -65,6 +65,11 @@ def test_options_reach_the_checks(cli):
     assert first["mean"].tolist() == again["mean"].tolist() != other["mean"].tolist()
 
 
+def test_out_expands_the_home_folder(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    run_check(cli, "consistency", "--sizes", 10, 20, "--trials", 3, "--out=~/here", out="home/here")
+
+
 def test_worked_population_values():
     exact = minimiser(partial(POPULATION.worst_case, radius=0.2))
     first_order = minimiser(partial(POPULATION.first_order, radius=0.2))
@@ -92,6 +97,7 @@ def test_worked_population_values():
         ("rates --radii 0.1 1e-9", "too coarse"),
         ("rates --radii 0.1 1e300", "radii must"),
         ("rates --out taken", "is a file"),
+        ("rates --out taken/below", "taken is a file"),
         ("consistency --sizes 64", "sizes must"),
         ("consistency --trials 1", "trials must"),
     ],

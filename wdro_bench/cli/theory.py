@@ -13,10 +13,10 @@ The solvers behind them are in the Python package wdro_bench.theory; see docs/th
 """
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from wdro_bench.errors import UserError, suggest
+from wdro_bench.files import user_path
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "rates": {"p": [2, 4], "radii": [2.0**-k for k in range(6, 12)]},
@@ -27,7 +27,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("check", metavar="CHECK", help=" or ".join(DEFAULTS))
     parser.add_argument(
-        "--out", type=Path, default="report/theory", metavar="DIR", help="default: %(default)s"
+        "--out", type=user_path, default="report/theory", metavar="DIR", help="default: %(default)s"
     )
     rates = parser.add_argument_group("rates")
     rates.add_argument("--p", type=float, nargs="+", help="orders, 2 or more (default: 2 4)")
@@ -40,8 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = _settings(args)
-    if args.out.exists() and not args.out.is_dir():
-        raise UserError(f"--out {args.out} is a file; give a folder")
+    for path in (args.out, *args.out.parents):
+        if path.exists() and not path.is_dir():
+            raise UserError(f"--out: {path} is a file; give a folder")
 
     from wdro_bench.report.render import to_terminal
     from wdro_bench.theory.consistency import excess_risks
