@@ -30,6 +30,11 @@ Answer = bool | None
 Checks = list[tuple[str, Answer]]
 """Each part of a claim by name, and its answer."""
 
+WINS = "Under noise, a penalised method beats both unpenalised ones in every row of Table 2."
+SMALLER_DROPS = "Penalised methods drop less than unpenalised ones at every level of Table 3."
+LOWER_QUARTILES = "The penalty lowers all three quartiles of the gradient norm."
+C1_BELOW_C2 = "The median gradient norm is lower in C1 than in C2."
+
 VERDICTS = {True: "holds", False: "fails", None: "too little data"}
 PENALISED, UNPENALISED = paper.UNPENALISED_TWIN.keys(), paper.UNPENALISED_TWIN.values()
 
@@ -148,28 +153,13 @@ def _judge(scores: Scores, setups: Sequence[Setup], scope: str, test: Test) -> l
         by_method = read_gradients(setup)
         gradients = {name: by_method[m] for name, m in _players(setup).items() if m in by_method}
         on_gradients = f"At the end of training on {setup.title()}. {_lacking([setup])}"
+    wins, smaller = _wins_under_noise(noisy, test), _smaller_drops(drops, test)
+    lower = _lower_quartiles(gradients, test) if setup else []
     return [
-        _claim(
-            "Under noise, a penalised method beats both unpenalised ones in every row of Table 2.",
-            *(scope, _wins_under_noise(noisy, test), "Rows", on_rows),
-        ),
-        _claim(
-            "Penalised methods drop less than unpenalised ones at every level of Table 3.",
-            *(scope, _smaller_drops(drops, test), "Comparisons", on_drops),
-        ),
-        _claim(
-            "The penalty lowers all three quartiles of the gradient norm.",
-            *(
-                scope,
-                _lower_quartiles(gradients, test) if setup else [],
-                "Comparisons",
-                on_gradients,
-            ),
-        ),
-        _claim(
-            "The median gradient norm is lower in C1 than in C2.",
-            *(scope, _c1_below_c2(gradients), "Methods", on_gradients),
-        ),
+        _claim(WINS, scope, wins, "Rows", on_rows),
+        _claim(SMALLER_DROPS, scope, smaller, "Comparisons", on_drops),
+        _claim(LOWER_QUARTILES, scope, lower, "Comparisons", on_gradients),
+        _claim(C1_BELOW_C2, scope, _c1_below_c2(gradients), "Methods", on_gradients),
     ]
 
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from wdro_bench.report.accuracy_tables import Line, make_grid, shift_file_name, shift_title
 from wdro_bench.report.contests import Contest, Scores
 from wdro_bench.report.document import Picture
-from wdro_bench.report.drawing import add_legend, panels
+from wdro_bench.report.drawing import Styles, add_legend, panels
 from wdro_bench.report.results import StoredRun
 from wdro_bench.report.stats import Summary, summarise
 from wdro_bench.report.study import Method, Study, group, protocol_note
@@ -53,7 +53,7 @@ def learning_chart(study: Study) -> Chart:
     for setup in study.setups:
         panel = Panel(setup.title(), runs=setup.all_runs)
         for method, runs in setup.runs.items():
-            points = (point for run in runs for point in learning_curve(run, "accuracy").items())
+            points = (point for run in runs for point in learning_curve(run).items())
             for step, values in group(points, lambda point: point[0]).items():
                 panel.curves[method][step] = summarise(value for _, value in values)
         if panel.curves:
@@ -95,7 +95,7 @@ def size_chart(scores: Scores) -> Chart:
     return Chart("accuracy_by_size", title, "", "Training images", found, logarithmic=True)
 
 
-def draw_chart(chart: Chart, styles: dict[Method, dict[str, Any]]) -> Iterator[Picture]:
+def draw_chart(chart: Chart, styles: Styles) -> Iterator[Picture]:
     """Nothing for a chart without panels, and several pictures for one with many."""
     for page, start in enumerate(range(0, len(chart.panels), PANELS_PER_FIGURE), 1):
         shown = chart.panels[start : start + PANELS_PER_FIGURE]

@@ -13,10 +13,11 @@ from wdro_bench.report import paper
 from wdro_bench.report.study import Method, Study
 from wdro_bench.report.style import COLUMN_WIDTH, PAGE_WIDTH, line_style, plain
 
+Styles = dict[Method, dict[str, Any]]
 CHARACTERS_PER_INCH = 15
 
 
-def method_styles(study: Study) -> dict[Method, dict[str, Any]]:
+def method_styles(study: Study) -> Styles:
     """The paper's four methods keep their look in every report; the others follow them."""
     known = list(paper.METHODS)
     others = [method for method in study.methods if method.key not in known]

@@ -6,14 +6,13 @@ from typing import Any
 from matplotlib.lines import Line2D
 
 from wdro_bench.report.document import Picture
-from wdro_bench.report.drawing import add_legend, panels
-from wdro_bench.report.study import Method, group, protocol_note
+from wdro_bench.report.drawing import Styles, add_legend, panels
+from wdro_bench.report.study import group, protocol_note
 from wdro_bench.report.style import figure_files
 from wdro_bench.report.tuning import Choice
 from wdro_bench.report.wording import condition_title
 from wdro_bench.report.worst_case import CAVEAT, Rise
 
-Styles = dict[Method, dict[str, Any]]
 RING: dict[str, Any] = {"marker": "o", "markersize": 9, "fillstyle": "none", "color": "black"}
 
 

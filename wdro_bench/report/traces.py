@@ -73,14 +73,14 @@ def _gradients(run: StoredRun) -> Gradients:
     return Gradients(steps, norms.astype(float), final_norms.astype(float), robust.astype(bool))
 
 
-def learning_curve(run: StoredRun, column: str) -> dict[int, float]:
-    """A column of `metrics.csv` by step, where it was measured."""
+def learning_curve(run: StoredRun) -> dict[int, float]:
+    """The clean accuracy in `metrics.csv` by step, where it was measured."""
     path = run.folder.metrics
     if not path.is_file():
         return {}
     try:
         with path.open(newline="", encoding="utf-8") as file:
             rows = csv.DictReader(file)
-            return {int(row["step"]): float(row[column]) for row in rows if row.get(column)}
+            return {int(row["step"]): float(row["accuracy"]) for row in rows if row.get("accuracy")}
     except (ValueError, KeyError, csv.Error) as error:
         raise RunError(f"{path} is damaged ({error}). Restore it or delete it.") from error
