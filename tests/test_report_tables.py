@@ -10,6 +10,7 @@ from fake_runs import read_table, write_cell, write_run
 from scipy import stats
 
 import wdro_bench
+from wdro_bench.config.schema import RunConfig
 
 RUNS = Path("runs")
 OUT = RUNS / "report"
@@ -129,6 +130,22 @@ def test_a_setting_can_be_compared_within_a_row(report):
     ]
 
 
+@pytest.mark.parametrize(
+    ("key", "pair"),
+    [("steps", ("erm [steps=2000]", "erm [steps=200]")), ("recipe", ("erm [recipe=fast]", "erm"))],
+)
+def test_a_decay_that_follows_from_row_and_column_splits_neither(report, key, pair):
+    for steps in 200, 2000:
+        for recipe, share in ({}, 1), ({"recipe": "fast"}, 0.5):
+            settings = {"steps": steps, "average_decay": 1 - 20 / steps / share, **recipe}
+            write_cell(RUNS, "erm", LOWER, settings=settings)
+    report("--columns", key)
+    assert [set(row) for row in columns("comparisons", "method_a", "method_b")] == [set(pair)] * 2
+    assert ("average_decay", "0.8, 0.9, 0.98, 0.99") in columns(
+        "settings", "Setting or method", "Values"
+    )
+
+
 def test_many_methods_become_rows_in_order_of_value(report):
     for gamma in 10, 2, 0.5, 1e-05, 0.25:
         write_cell(RUNS, f"wdro(gamma={gamma})", [50], settings={"method.gamma": gamma})
@@ -236,6 +253,18 @@ def test_filters(report, words, means):
     write_cell(RUNS, "wdro_mix", [30])
     assert "chosen by" in report(*words)
     assert {float(mean) for (mean,) in columns("table2", "mean")} == means
+
+
+@pytest.mark.parametrize("key", ["recipe", "optimiser", "schedule"])
+def test_a_filter_can_name_a_default_that_records_leave_out(cli, report, key):
+    default = RunConfig.model_fields[key].default
+    write_cell(RUNS, "erm", [10])
+    report(f"{key}={default}")
+    write_cell(RUNS, "erm", [20], settings={key: "other"})
+    for rule, mean in (f"={default}", "10.0"), ("=none", "10.0"), (f"!={default}", "20.0"):
+        report(key + rule)
+        assert columns("table2", "mean") == [(mean,)]
+    assert default in cli("report", f"{key}=wrong").err
 
 
 @pytest.mark.parametrize(
