@@ -107,7 +107,8 @@ def _resolved(values: dict[str, Any]) -> Any:
 def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library: Library) -> None:
     *parents, last = axis.key.split(".")
     section: Any = values
-    adding = axis.prefix.startswith("+")
+    # A recipe's keys are top-level settings by now, so `+recipe.lr` would set nothing.
+    adding = axis.prefix.startswith("+") and parents[:1] != ["recipe"]
     for name in parents:
         if isinstance(section, dict):
             section = section.setdefault(name, {}) if adding else section.get(name)
@@ -120,8 +121,8 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
         if axis.key == "dataset.path":
             raise UserError("dataset.path goes with dataset=own. For CIFAR's folder, use data_dir.")
         keys = [*library.groups, *(key for key, _ in flatten(values))]
-        nested = [key for key in keys if key.endswith(f".{last}")]
-        raise UserError(f"unknown key '{axis.key}'. {suggest((nested or [axis.key])[0], keys)}")
+        namesakes = (key for key in keys if key.rpartition(".")[2] == last)
+        raise UserError(f"unknown key '{axis.key}'. {suggest(next(namesakes, axis.key), keys)}")
     if axis.prefix == "~":
         del section[last]
     else:

@@ -79,7 +79,10 @@ Positive = Annotated[NonNegative, Field(gt=0)]
 Fraction = Annotated[NonNegative, Field(le=1)]
 Decay = Annotated[NonNegative, Field(lt=1)]
 Exponent = Annotated[
-    float, Field(ge=1), PlainSerializer(lambda value: "inf" if value == math.inf else value)
+    float,
+    Field(ge=1),
+    BeforeValidator(_not_boolean),
+    PlainSerializer(lambda value: "inf" if value == math.inf else value),
 ]
 NoiseLevels = Annotated[
     tuple[float, ...],

@@ -34,8 +34,10 @@ def _explain(kind: type[BaseModel], path: list[str], problem: Mapping[str, Any])
     key, value = ".".join(path), problem["input"]
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     if problem["type"] == "extra_forbidden":
-        section = SECTIONS[path[0]] if len(path) > 1 else kind
-        return f"unknown key '{key}'. {suggest(path[-1], section.model_fields)}"
+        *parents, name = problem["loc"]  # `path` lacks a name such as batch-size
+        section = SECTIONS[parents[0]] if parents else kind
+        key = ".".join([*parents[:1], name])
+        return f"unknown key '{key}'. {suggest(name, section.model_fields)}"
     if problem["type"] == "missing":
         hint = ". Start from launcher=slurm, or from `defaults: [slurm, _self_]`"
         return f"{key} is not set{hint * (path[0] == 'launcher')}"
