@@ -100,6 +100,11 @@ def test_the_papers_sweep_fills_whole_rows_first():
     assert [job.settings["method"] for job in jobs[:4]] == ["erm", "wdro", "mixup", "wdro_mix"]
 
 
+@pytest.mark.parametrize(("dropped", "left"), [("~seed", 4), ("~method", 2)])
+def test_a_tilde_takes_one_of_an_experiments_axes_away(dropped, left):
+    assert len(compose_runs(["experiment=smoke", dropped], sweep=True)) == left
+
+
 @pytest.mark.parametrize("name", ["my runs, (é)=[1]", "~/runs", "it's ${here}", "2024"])
 def test_paths_are_taken_as_typed_and_can_be_pasted_back(cli, monkeypatch, tmp_path, name):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))

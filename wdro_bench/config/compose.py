@@ -24,15 +24,18 @@ def compose_runs(
 ) -> list[RunConfig]:
     """Every combination of the words' values; with `sweep`, of the experiment's own as well."""
     library = Library(config_dirs)
-    typed = _by_key(words, library)
-    experiments = typed.pop("experiment", Axis("", "experiment", [NOTHING]))
+    typed = _by_key(words)
+    experiments = _with_file_names(typed.pop("experiment", Axis("", "experiment", [None])), library)
     grids = []
     for name in _listed(experiments):
-        preset = _by_key(library.compose((("experiment", name),)).sweep if sweep else [], library)
-        axes = preset | typed | {"experiment": Axis("", "experiment", [name])}
+        preset = _by_key(library.compose((("experiment", name),)).sweep if sweep else [])
         # `~key` on one of the experiment's own axes only takes that axis away.
-        kept = (axis for axis in axes.values() if not (axis.prefix == "~" and axis.key in preset))
-        grids.append(sorted(kept, key=_row_order))
+        axes = [
+            _with_file_names(axis, library)
+            for key, axis in (preset | typed).items()
+            if key != "experiment" and not (axis.prefix == "~" and key in preset)
+        ]
+        grids.append(sorted([*axes, Axis("", "experiment", [name])], key=_row_order))
     if sum(math.prod(len(_listed(axis)) for axis in axes) for axes in grids) > MAX_RUNS:
         raise UserError(f"the sweep has more than {MAX_RUNS:,} combinations. Split it.")
     return [
@@ -53,18 +56,20 @@ def _row_order(axis: Axis) -> int:
     return {"seed": 1, "method": 2}.get(axis.key.partition(".")[0], 0)
 
 
-def _by_key(words: Sequence[str], library: Library) -> dict[str, Axis]:
+def _by_key(words: Sequence[str]) -> dict[str, Axis]:
     """As in Hydra, a key's last mention wins."""
-    axes = {axis.key: axis for axis in map(parse_word, words)}
-    for key in axes.keys() & library.groups:
-        values = axes[key].values
-        names = values if isinstance(values, list) else values.filter(list(library.groups[key]))
-        if not names:
-            raise UserError(
-                f"{key}: no file matches. Choose from: {', '.join(library.groups[key])}"
-            )
-        axes[key] = Axis("", key, [library.option(key, name) for name in names])
-    return axes
+    return {axis.key: axis for axis in map(parse_word, words)}
+
+
+def _with_file_names(axis: Axis, library: Library) -> Axis:
+    """For an axis that chooses among files: their names, with any glob() expanded."""
+    _, key, values = axis
+    if key not in library.groups:
+        return axis
+    names = values if isinstance(values, list) else values.filter(list(library.groups[key]))
+    if not names:
+        raise UserError(f"{key}: no file matches. Choose from: {', '.join(library.groups[key])}")
+    return Axis("", key, [library.option(key, name) for name in names])
 
 
 def _one_run(library: Library, settings: list[tuple[Axis, Any]]) -> RunConfig:
