@@ -1,6 +1,7 @@
 """Settings as people type them, right and wrong."""
 
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -114,6 +115,12 @@ def test_paths_are_taken_as_typed_and_can_be_pasted_back(cli, monkeypatch, tmp_p
     assert Path(printed) == tiny.only_folder(Path(name).expanduser())
     assert "1 finished" in cli("status", printed).out
     assert cli("evaluate", printed, "noise=5%").status == 0
+
+
+def test_evaluate_prints_the_copy_of_a_run_that_it_measured(cli):
+    cli("train", *tiny.words("steps=1", "runs_dir=runs/full"))
+    shutil.copytree("runs/full", "runs/published", ignore=shutil.ignore_patterns("checkpoint.pt"))
+    assert "blur 1 " in cli("evaluate", "runs", "blur=1").out
 
 
 def test_yaml_from_a_windows_editor(cli):

@@ -89,7 +89,8 @@ def run(args: argparse.Namespace) -> int:
             jobs[job.id] = job
     if not jobs:
         raise UserError(f"there are no finished runs in {pasteable(root)}")
-    status = execute(list(jobs.values()), args.words, isolated=False)
-    if len(jobs) == 1 and status == 0 and (measured := job.folder.read()):
-        print(f"Accuracy: {accuracy_line(measured, job.conditions)}")
+    first, *others = jobs.values()
+    status = execute([first, *others], args.words, isolated=False)
+    if not others and status == 0 and (measured := first.folder.read()):
+        print(f"Accuracy: {accuracy_line(measured, first.conditions)}")
     return status or int(damaged)
