@@ -157,6 +157,7 @@ FOLDER_FORMS = {
     "grey with alpha": {"images": GREY, "save": converted("LA")},
     "grey palette": {"images": GREY, "save": with_palette},
     "16 bits": {"images": GREY, "save": sixteen_bit},
+    "16-bit PGM": {"images": GREY, "save": sixteen_bit, "suffix": ".pgm"},
 }
 
 

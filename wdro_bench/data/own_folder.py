@@ -114,7 +114,8 @@ def _decode(file: File) -> Images:
 
 
 def _pixels(image: Image.Image) -> Images:
-    if image.mode.startswith("I;16"):
+    # Pillow opens a 16-bit PGM in its 32-bit mode.
+    if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
         return np.rint(np.asarray(image) / 257).astype(np.uint8)[..., None]
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no fixed range")
