@@ -4,7 +4,6 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
-from wdro_bench.data.corruptions import BENCHMARK, CORRUPTIONS, SEVERITIES
 from wdro_bench.errors import UserError, suggest
 
 
@@ -28,16 +27,28 @@ SHIFTS = {
     "worst_case": Shift("Wasserstein radius, with inputs from -1 to 1", 1000, random=False),
 }
 CORRUPTED = "cifar_c"
+BENCHMARK = (
+    *("gaussian_noise", "shot_noise", "impulse_noise"),
+    *("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
+    *("snow", "frost", "fog", "brightness"),
+    *("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+)
+"""The fifteen that published averages are taken over."""
+CORRUPTIONS = (*BENCHMARK, "speckle_noise", "gaussian_blur", "spatter", "saturate")
+SEVERITIES = (1, 2, 3, 4, 5)
+
+
+def check_corruption(name: str) -> None:
+    if name not in CORRUPTIONS:
+        raise UserError(f"unknown corruption '{name}'. {suggest(name, CORRUPTIONS)}")
 
 
 def parse_shift(key: str, text: str) -> list[tuple[str, float]]:
     """The (shift, level) pairs of one `key=levels` word. `cifar_c=5` is the whole benchmark."""
     family, _, corruption = key.partition(".")
     if family == CORRUPTED:
-        if corruption and corruption not in CORRUPTIONS:
-            raise UserError(
-                f"unknown corruption '{corruption}'. {suggest(corruption, CORRUPTIONS)}"
-            )
+        if corruption:
+            check_corruption(corruption)
         names = [f"{CORRUPTED}.{name}" for name in ([corruption] if corruption else BENCHMARK)]
     else:
         names = [key]

@@ -5,19 +5,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from wdro_bench.config.shifts import SEVERITIES, check_corruption
 from wdro_bench.data import load
 from wdro_bench.data.dataset import Images, Labels, Source
-from wdro_bench.errors import UserError, suggest
+from wdro_bench.errors import UserError
 
-BENCHMARK = (
-    *("gaussian_noise", "shot_noise", "impulse_noise"),
-    *("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
-    *("snow", "frost", "fog", "brightness"),
-    *("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
-)
-"""The fifteen that published averages are taken over."""
-CORRUPTIONS = (*BENCHMARK, "speckle_noise", "gaussian_blur", "spatter", "saturate")
-SEVERITIES = (1, 2, 3, 4, 5)
 RELEASES = {
     "cifar10": ("CIFAR-10-C", "https://zenodo.org/record/2535967"),
     "cifar100": ("CIFAR-100-C", "https://zenodo.org/record/3555552"),
@@ -30,8 +22,7 @@ def load_corrupted(
     """The corrupted test images, in the test set's order. `test_labels` saves loading that set."""
     if source.name not in RELEASES:
         raise UserError(f"corrupted test files exist for cifar10 and cifar100, not {source.name}.")
-    if corruption not in CORRUPTIONS:
-        raise UserError(f"unknown corruption '{corruption}'. {suggest(corruption, CORRUPTIONS)}")
+    check_corruption(corruption)
     if severity not in SEVERITIES:
         raise UserError(f"a corruption's severity is 1, 2, 3, 4 or 5, not {severity}.")
     folder = _folder(source)
