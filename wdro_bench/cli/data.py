@@ -17,9 +17,10 @@ examples:
 from __future__ import annotations
 
 import argparse
-import shlex
 import textwrap
 from typing import TYPE_CHECKING
+
+from wdro_bench.cli.options import pasteable
 
 if TYPE_CHECKING:
     from wdro_bench.data import Dataset, Source
@@ -54,7 +55,7 @@ def _facts(source: Source, data: Dataset) -> dict[str, str]:
     place = copy.place if copy else source.path
     height, width, channels = data.train_images.shape[1:]
     facts = {
-        "from": shlex.quote(str(place)) if place else "built in",
+        "from": pasteable(place) if place else "built in",
         "images": f"{width}x{height}, {'grey' if channels == 1 else 'colour'}",
         "classes": textwrap.shorten(f"{record.classes}: {', '.join(data.class_names)}", 80),
     }

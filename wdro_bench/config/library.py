@@ -61,14 +61,8 @@ class Library:
             return NOTHING
         if name in options:
             return name
-        if (
-            len(
-                alike := [
-                    one for one in options if letters(one) == letters(name.removesuffix(".yaml"))
-                ]
-            )
-            == 1
-        ):
+        alike = [one for one in options if letters(one) == letters(name.removesuffix(".yaml"))]
+        if len(alike) == 1:
             return alike[0]
         if any((folder / group / f"{name}.yml").exists() for folder in self.own):
             raise UserError(f"{group}/{name}.yml must be named {name}.yaml")

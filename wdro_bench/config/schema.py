@@ -24,8 +24,8 @@ from wdro_bench.config.fields import (
 )
 from wdro_bench.config.method import Method
 from wdro_bench.config.targets import Target
-from wdro_bench.data import Dataset, Source
-from wdro_bench.data.subsets import Indices, split
+from wdro_bench.data.dataset import Dataset, Indices, Source
+from wdro_bench.data.subsets import split
 from wdro_bench.runs.records import PAPER_RECIPE, recipe_steps
 
 

@@ -1,12 +1,11 @@
 """Which images each step sees, and how they are cropped: a pure function of (seed, step)."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from wdro_bench.data.dataset import Indices
 from wdro_bench.seeds import stream
 
 PADDING = 4
-Indices = NDArray[np.int64]
 
 
 class BatchPlan:

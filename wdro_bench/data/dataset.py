@@ -18,6 +18,7 @@ NAMES = ("cifar10", "cifar100", "shapes", "own")
 
 Images = NDArray[np.uint8]
 Labels = NDArray[np.int64]
+Indices = NDArray[np.int64]
 Part = tuple[Images, Labels]
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from wdro_bench.data.dataset import Images
 from wdro_bench.seeds import stream
 
-Images = NDArray[np.uint8]
 Corruption = Callable[[Images, float, np.random.Generator], NDArray[np.number]]
 CHUNK = 1000  # images at a time, so that the draws stay small beside the data
 

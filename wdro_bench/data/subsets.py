@@ -1,13 +1,10 @@
 """Training subsets and validation splits with equally many images of each class."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wdro_bench.data.dataset import Labels
+from wdro_bench.data.dataset import Indices, Labels
 from wdro_bench.errors import UserError
 from wdro_bench.runs.records import DataRecord
-
-Indices = NDArray[np.int64]
 
 
 def check_size(size: int, record: DataRecord) -> None:
