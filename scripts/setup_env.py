@@ -4,6 +4,7 @@ A torch that this Python already has is used where it fits, which saves gigabyte
 """
 
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -31,7 +32,12 @@ def torch_at_hand() -> metadata.Distribution | None:
 def main() -> None:
     wanted = [f"{CHECKOUT}[{sys.argv[1]}]" if sys.argv[1:] else str(CHECKOUT)]
     if not ENVIRONMENT.exists():
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
+        try:
+            venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
+        except BaseException:
+            # As on Debian without python3-venv. The next try would take what is left for done.
+            shutil.rmtree(ENVIRONMENT, ignore_errors=True)
+            raise
         if torch := torch_at_hand():
             print(f"Using the installed torch {torch.version}", flush=True)
             # Unlike --system-site-packages, this also works from inside another environment.
