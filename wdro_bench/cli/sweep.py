@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def preview(configs: Sequence["RunConfig"], args: argparse.Namespace) -> int:
-    """`--cfg job` and `--dry-run`, which write nothing."""
+    """`--cfg job` and `--dry-run`, which start no run."""
     if args.cfg:
         print("---\n".join(config.as_yaml() for config in configs), end="")
         return 0
