@@ -1,6 +1,7 @@
 """Settings as people type them, right and wrong."""
 
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,11 @@ from wdro_bench.runs.plan import plan
         ("metod=erm", "Did you mean 'method'"),
         ("gamma=0.1", "Did you mean 'method.gamma'"),
         ("+sed=1", "Did you mean 'seed'"),
+        ("+batch-size=4", "Did you mean 'batch_size'"),
+        ("+model.de-pth=16", "'model.de-pth'. Did you mean 'depth'"),
+        ("recipe=fast recipe.lr=0.5", "Did you mean 'lr'"),
+        ("recipe=fast +recipe.lr=0.5", "Did you mean 'lr'"),
+        ("method=wasserstein method.p=true", "give a number"),
         ("method=wrdo", "Did you mean 'wdro'"),
         ("dataset=cifar1000", "Did you mean 'cifar100'"),
         ("engine=refrence", "Did you mean 'reference'"),
@@ -95,6 +101,11 @@ def test_the_papers_sweep_fills_whole_rows_first():
     assert [job.settings["method"] for job in jobs[:4]] == ["erm", "wdro", "mixup", "wdro_mix"]
 
 
+@pytest.mark.parametrize(("dropped", "left"), [("~seed", 4), ("~method", 2)])
+def test_a_tilde_takes_one_of_an_experiments_axes_away(dropped, left):
+    assert len(compose_runs(["experiment=smoke", dropped], sweep=True)) == left
+
+
 @pytest.mark.parametrize("name", ["my runs, (é)=[1]", "~/runs", "it's ${here}", "2024"])
 def test_paths_are_taken_as_typed_and_can_be_pasted_back(cli, monkeypatch, tmp_path, name):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -104,6 +115,12 @@ def test_paths_are_taken_as_typed_and_can_be_pasted_back(cli, monkeypatch, tmp_p
     assert Path(printed) == tiny.only_folder(Path(name).expanduser())
     assert "1 finished" in cli("status", printed).out
     assert cli("evaluate", printed, "noise=5%").status == 0
+
+
+def test_evaluate_prints_the_copy_of_a_run_that_it_measured(cli):
+    cli("train", *tiny.words("steps=1", "runs_dir=runs/full"))
+    shutil.copytree("runs/full", "runs/published", ignore=shutil.ignore_patterns("checkpoint.pt"))
+    assert "blur 1 " in cli("evaluate", "runs", "blur=1").out
 
 
 def test_yaml_from_a_windows_editor(cli):
@@ -118,6 +135,7 @@ def test_yaml_from_a_windows_editor(cli):
     ("name", "text", "said"),
     [
         ("mine.yaml", "defaults: [wdro, _self_]\ngama: 1", "Did you mean 'gamma'"),
+        ("mine.yaml", "defaults: [wdro, _self_]\nweight-decay: 1", "Did you mean 'weight_decay'"),
         ("mine.yaml", "gamma: [1", "line 1"),
         ("mine.yaml", "- 1", "mine"),
         ("mine.yaml", "", "is not set"),
