@@ -7,8 +7,8 @@ from importlib.resources import files
 
 import numpy as np
 
+from wdro_bench.records import Result, Run
 from wdro_bench.runs.folder import RunFolder
-from wdro_bench.runs.records import Result, Run
 
 PROTOCOL = {
     "dataset": "cifar10",

@@ -43,6 +43,8 @@ from wdro_bench.runs.plan import plan
         ("steps=1.5", "steps=1.5"),
         ("steps=true", "give a number"),
         ("model.depth=27", "10, 16, 22"),
+        ("+dataset.path=mine", "goes with dataset=own"),
+        ("launcher.partition=gpu", "goes with launcher=slurm"),
         ("device=tpu", "auto, cpu, cuda"),
         ("device=cuda:99", "cuda:99"),
         ("engine=reference precision=bf16", "float32"),

@@ -66,6 +66,7 @@ def test_the_full_size_keeps_every_image_of_unbalanced_classes():
     [
         (15, 0, "class 1 has only 4. Use at most 12, or all 23"),
         (6, 12, "class 1 has only 4. Use at most 9"),
+        (12, 6, "too few for train_size=12 beside validation_size=6. Use at most 6, or all"),
         (6, 4, "Use 3 or 6"),
         (6, -3, "Use 3"),
     ],

@@ -59,9 +59,9 @@ def run(args: argparse.Namespace) -> int:
     from wdro_bench.cli.progress import accuracy_line
     from wdro_bench.config.library import Library
     from wdro_bench.config.shifts import SHIFTS
+    from wdro_bench.records import Condition, Result
     from wdro_bench.runs.folder import find_runs
     from wdro_bench.runs.plan import Job, conditions_of
-    from wdro_bench.runs.records import Condition, Result
     from wdro_bench.runs.stored import stored_config
     from wdro_bench.runs.survey import survey
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from wdro_bench.durations import duration
+from wdro_bench.records import SALT_PEPPER, Condition, Run
 from wdro_bench.runs.estimate import work_per_step
 from wdro_bench.runs.events import Event
 from wdro_bench.runs.plan import Job
-from wdro_bench.runs.records import SALT_PEPPER, Condition, Run
 
 LINE_SECONDS = 30
 

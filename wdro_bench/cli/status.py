@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from wdro_bench.records import run_name, total_steps
     from wdro_bench.runs.estimate import Pace
     from wdro_bench.runs.folder import find_runs
-    from wdro_bench.runs.records import run_name, total_steps
     from wdro_bench.runs.survey import State, survey
 
     root, words = split_folder(args.settings)

@@ -24,8 +24,8 @@ def run(args: argparse.Namespace) -> int:
     from wdro_bench.cli.execute import execute
     from wdro_bench.cli.progress import accuracy_line
     from wdro_bench.config.compose import compose_runs
+    from wdro_bench.records import Result
     from wdro_bench.runs.plan import plan
-    from wdro_bench.runs.records import Result
 
     configs = compose_runs(args.settings, args.config_dir)
     if len(configs) > 1:

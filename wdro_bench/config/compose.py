@@ -16,7 +16,7 @@ from wdro_bench.config.overrides import MAX_RUNS, PATH_KEYS, Axis, parse_word
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.validation import validate
 from wdro_bench.errors import UserError, suggest
-from wdro_bench.runs.records import PAPER_RECIPE, RECIPE_KEYS
+from wdro_bench.records import PAPER_RECIPE, RECIPE_KEYS
 
 
 def compose_runs(
@@ -111,6 +111,8 @@ def _resolved(values: dict[str, Any]) -> Any:
 
 def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library: Library) -> None:
     *parents, last = axis.key.split(".")
+    if axis.key == "dataset.path" and values["dataset"].get("name") != "own":
+        raise UserError("dataset.path goes with dataset=own. For CIFAR's folder, use data_dir.")
     section: Any = values
     # A recipe's keys are top-level settings by now, so `+recipe.lr` would set nothing.
     adding = axis.prefix.startswith("+") and parents[:1] != ["recipe"]
@@ -123,8 +125,8 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
                 f"method={method} has no {last}. Choose a method that has, or add to this one "
                 f"with +{axis.key}=VALUE."
             )
-        if axis.key == "dataset.path":
-            raise UserError("dataset.path goes with dataset=own. For CIFAR's folder, use data_dir.")
+        if parents[:1] == ["launcher"] and values["launcher"]["name"] == "local":
+            raise UserError(f"{axis.key} goes with launcher=slurm.")
         keys = [*library.groups, *(key for key, _ in flatten(values))]
         namesakes = (key for key in keys if key.rpartition(".")[2] == last)
         raise UserError(f"unknown key '{axis.key}'. {suggest(next(namesakes, axis.key), keys)}")

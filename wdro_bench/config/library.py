@@ -14,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from wdro_bench.errors import UserError, letters, suggest
 from wdro_bench.files import user_path
-from wdro_bench.runs.records import RECIPE_KEYS
+from wdro_bench.records import RECIPE_KEYS
 
 PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.

@@ -26,7 +26,7 @@ from wdro_bench.config.method import Method
 from wdro_bench.config.targets import Target
 from wdro_bench.data.dataset import Dataset, Indices, Source
 from wdro_bench.data.subsets import split
-from wdro_bench.runs.records import PAPER_RECIPE, recipe_steps
+from wdro_bench.records import PAPER_RECIPE, recipe_steps
 
 
 class DatasetConfig(Section):

@@ -10,7 +10,7 @@ from wdro_bench.data.dataset import Dataset, Source
 from wdro_bench.data.releases import CIFAR
 from wdro_bench.errors import UserError
 from wdro_bench.files import user_path
-from wdro_bench.runs.records import DataRecord
+from wdro_bench.records import DataRecord
 
 __all__ = ["Dataset", "Source", "describe", "load"]
 

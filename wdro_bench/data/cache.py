@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from wdro_bench.data.dataset import Dataset, user_cache
-from wdro_bench.runs.records import DataRecord
+from wdro_bench.records import DataRecord
 
 VERSION = 1
 """Raise this when the same files would decode to other arrays."""

@@ -17,7 +17,7 @@ from wdro_bench.data.dataset import Dataset, Part, Source, assemble
 from wdro_bench.data.download import by_hand, fetch
 from wdro_bench.data.releases import CIFAR, Cifar
 from wdro_bench.errors import UserError
-from wdro_bench.runs.records import DataRecord
+from wdro_bench.records import DataRecord
 
 
 @dataclass(frozen=True)

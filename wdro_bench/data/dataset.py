@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wdro_bench.errors import UserError, suggest
 from wdro_bench.files import user_path
-from wdro_bench.runs.records import DataRecord
+from wdro_bench.records import DataRecord
 
 NAMES = ("cifar10", "cifar100", "shapes", "own")
 

@@ -4,7 +4,7 @@
 
 from dataclasses import dataclass
 
-from wdro_bench.runs.records import DataRecord
+from wdro_bench.records import DataRecord
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 from wdro_bench.data.dataset import Indices, Labels
 from wdro_bench.errors import UserError
-from wdro_bench.runs.records import DataRecord
+from wdro_bench.records import DataRecord
 
 
 def check_size(size: int, record: DataRecord) -> None:
@@ -34,6 +34,13 @@ def split(
         raise UserError(
             f"a validation size of {validation_size} takes {held} images of each class, and class "
             f"{label} has only {fewest}. Use at most {(fewest - 1) * len(classes)}."
+        )
+    uneven = any(len(members) != fewest for members in classes)
+    if uneven and train_size < len(labels) and len(chosen[label]) + held > fewest:
+        raise UserError(
+            f"class {label} has only {fewest} images, too few for train_size={train_size} beside "
+            f"validation_size={validation_size}. Use at most {(fewest - held) * len(classes)}, "
+            "or all."
         )
     validation = np.concatenate([members[len(members) - held :] for members in classes])
     return np.setdiff1d(np.concatenate(chosen), validation), np.sort(validation)

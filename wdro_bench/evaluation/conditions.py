@@ -11,7 +11,7 @@ from wdro_bench.data.noise import CORRUPTIONS, corrupt
 from wdro_bench.evaluation.attacks import ATTACKS, make_attack
 from wdro_bench.evaluation.evaluator import Evaluator, Scores
 from wdro_bench.evaluation.worst_case import worst_shift
-from wdro_bench.runs.records import Condition, Measurement
+from wdro_bench.records import Condition, Measurement
 from wdro_bench.seeds import stream
 
 

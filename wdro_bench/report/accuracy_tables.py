@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.contests import Contest, Sample, Scores, is_clean, runs_of
 from wdro_bench.report.study import Method, Setup, group, protocol_note
 from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
 from wdro_bench.report.wording import level_text, level_title, mean_and_sd, span
-from wdro_bench.runs.records import SALT_PEPPER
 
 TITLES_ACROSS = 48
 """Methods are columns while their titles fit into this many characters, and rows beyond."""

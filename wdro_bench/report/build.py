@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.accuracy_tables import shift_table, table2, table3
 from wdro_bench.report.claims import VERDICTS, Claim, claims_table, judge_claims
 from wdro_bench.report.comparisons import comparisons_table
@@ -22,7 +23,6 @@ from wdro_bench.report.traces import gradient_setup
 from wdro_bench.report.tuning import make_choices, tuning_table
 from wdro_bench.report.wording import count
 from wdro_bench.report.worst_case import rises, worst_case_table
-from wdro_bench.runs.records import SALT_PEPPER
 
 ROWS_PRINTED = 18
 

@@ -2,12 +2,12 @@
 
 from itertools import combinations
 
+from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.contests import Scores, runs_of
 from wdro_bench.report.stats import holm, paired, welch
 from wdro_bench.report.study import protocol_note
 from wdro_bench.report.table import Cell, Column, Table, Value
 from wdro_bench.report.wording import fixed, interval_text, measure_title, p_text, signed
-from wdro_bench.runs.records import SALT_PEPPER
 
 CONFIDENCE = 0.95
 

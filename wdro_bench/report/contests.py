@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from wdro_bench.records import SALT_PEPPER, Condition
 from wdro_bench.report import paper
 from wdro_bench.report.results import StoredRun, condition_order
 from wdro_bench.report.stats import DIGITS, Difference, Summary, summarise, welch
 from wdro_bench.report.study import Method, Setup, Study, group
-from wdro_bench.runs.records import SALT_PEPPER, Condition
 
 Metric = Literal["accuracy", "drop"]
 Split = Literal["test", "validation"]

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.accuracy_tables import Line, make_grid, shift_file_name, shift_title
 from wdro_bench.report.contests import Contest, Scores
 from wdro_bench.report.document import Picture
@@ -20,7 +21,6 @@ from wdro_bench.report.study import Method, Study, group, protocol_note
 from wdro_bench.report.style import figure_files, plain
 from wdro_bench.report.traces import learning_curve
 from wdro_bench.report.wording import condition_title
-from wdro_bench.runs.records import SALT_PEPPER
 
 PANELS_PER_FIGURE = 12
 BANDS = "Lines: the mean over seeds. Bands: ± one sample sd, where there are several seeds."

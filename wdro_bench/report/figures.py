@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from wdro_bench.errors import UserError
+from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.contests import Scores
 from wdro_bench.report.curves import draw_chart, learning_chart, level_chart, size_chart
 from wdro_bench.report.document import Picture
@@ -13,7 +14,6 @@ from wdro_bench.report.style import styled
 from wdro_bench.report.traces import gradient_setup
 from wdro_bench.report.tuning import Choice
 from wdro_bench.report.worst_case import Rise
-from wdro_bench.runs.records import SALT_PEPPER
 
 FIGURE1_LEVELS = 5
 

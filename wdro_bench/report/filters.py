@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wdro_bench.errors import UserError, letters, suggest
+from wdro_bench.records import Condition
 from wdro_bench.report.paper import DATASET_TITLES, METHOD_TITLES, UNRECORDED
 from wdro_bench.report.results import StoredRun, condition_fields
 from wdro_bench.report.table import Value
 from wdro_bench.report.wording import show
-from wdro_bench.runs.records import Condition
 
 CONDITION_KEYS = ("noise", "shift", "level", "noise_seed")
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import product
 
 from wdro_bench.durations import duration
+from wdro_bench.records import total_steps
 from wdro_bench.report.accuracy_tables import make_grid, sample_cell
 from wdro_bench.report.contests import Scores, runs_of
 from wdro_bench.report.results import StoredRun, condition_order
 from wdro_bench.report.study import ROW_KEYS, Method, Setup, Study, group, protocol_note
 from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
 from wdro_bench.report.wording import condition_title, listing, show, value_order
-from wdro_bench.runs.records import total_steps
 
 Row = list[Cell | str]
 

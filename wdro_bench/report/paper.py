@@ -7,8 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from wdro_bench.records import PAPER_RECIPE, RECIPE_KEYS, Run, Setting
 from wdro_bench.report.stats import Summary
-from wdro_bench.runs.records import PAPER_RECIPE, RECIPE_KEYS, Run, Setting
 
 DATASET_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
 METHOD_TITLES = {"erm": "ERM", "wdro": "WDRO", "mixup": "MIXUP", "wdro_mix": "WDRO+MIX"}

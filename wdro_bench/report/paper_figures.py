@@ -16,6 +16,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from wdro_bench import data
 from wdro_bench.data.noise import salt_and_pepper
+from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report import paper
 from wdro_bench.report.document import Picture
 from wdro_bench.report.drawing import Styles, panels
@@ -24,7 +25,6 @@ from wdro_bench.report.study import Method, Setup, group, protocol_note
 from wdro_bench.report.style import COLUMN_WIDTH, figure_files, plain
 from wdro_bench.report.traces import Gradients, read_gradients
 from wdro_bench.report.wording import level_title, span
-from wdro_bench.runs.records import SALT_PEPPER
 
 EXAMPLES = 3
 METHODS_PER_PANEL, MOST_PANELS = 4, 8

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
+from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report import paper
 from wdro_bench.report.accuracy_tables import sample_cell
 from wdro_bench.report.contests import Contest, Scores, is_clean
@@ -14,7 +15,6 @@ from wdro_bench.report.stats import ALPHA, Difference, holm, welch
 from wdro_bench.report.study import Method
 from wdro_bench.report.table import Cell, Column, Table, Value
 from wdro_bench.report.wording import count, interval_text, measure_title, p_text, signed
-from wdro_bench.runs.records import SALT_PEPPER
 
 CONFIDENCE = 0.9
 CLEAN_MARGIN, NOISY_MARGIN = 1, 3

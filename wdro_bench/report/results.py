@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from wdro_bench.errors import RunError, UserError
 from wdro_bench.files import user_path
+from wdro_bench.records import SALT_PEPPER, Condition, Measurement, Result, Run
 from wdro_bench.report.table import Value
 from wdro_bench.runs.folder import RunFolder, find_runs
-from wdro_bench.runs.records import SALT_PEPPER, Condition, Measurement, Result, Run
 
 if TYPE_CHECKING:
     import pandas

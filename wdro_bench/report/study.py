@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import TypeVar
 
 from wdro_bench.errors import UserError, suggest
+from wdro_bench.records import RECIPE_KEYS, Condition, Setting
 from wdro_bench.report import paper
 from wdro_bench.report.results import StoredRun
 from wdro_bench.report.table import NOTHING, Column, Value
 from wdro_bench.report.wording import listing, show, value_order
-from wdro_bench.runs.records import RECIPE_KEYS, Condition, Setting
 
 Settings = Mapping[str, Setting]
 Key = frozenset[tuple[str, Setting]]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from wdro_bench.errors import UserError
+from wdro_bench.records import SALT_PEPPER, Condition
 from wdro_bench.report.accuracy_tables import sample_cell
 from wdro_bench.report.contests import Sample, Scores, is_clean
 from wdro_bench.report.study import Method, Setup, Study, base_name, group, protocol_note
 from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
 from wdro_bench.report.wording import level_title, listing
-from wdro_bench.runs.records import SALT_PEPPER, Condition
 
 
 class Candidate(NamedTuple):

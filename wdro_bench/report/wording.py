@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from wdro_bench.records import SALT_PEPPER, Condition
 from wdro_bench.report.stats import Summary
 from wdro_bench.report.table import NOTHING, Value
-from wdro_bench.runs.records import SALT_PEPPER, Condition
 
 LISTED = 6
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wdro_bench.records import CLEAN
 from wdro_bench.report.contests import Scores
 from wdro_bench.report.stats import Summary, summarise
 from wdro_bench.report.study import Method, Setup, protocol_note
 from wdro_bench.report.table import Column, Table
 from wdro_bench.report.wording import precise_mean_and_sd
-from wdro_bench.runs.records import CLEAN
 
 CAVEAT = (
     "Order 2 and the ℓ2 norm, on inputs from −1 to 1. The loss found by gradient ascent is a lower "

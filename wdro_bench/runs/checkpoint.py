@@ -9,8 +9,8 @@ import torch
 
 from wdro_bench.errors import RunError
 from wdro_bench.files import replace_file
+from wdro_bench.records import FORMAT
 from wdro_bench.runs.folder import RunFolder
-from wdro_bench.runs.records import FORMAT
 
 
 def save_checkpoint(folder: RunFolder, run_id: str, content: dict[str, Any]) -> None:

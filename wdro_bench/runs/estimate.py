@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from wdro_bench.runs.records import Run, Setting
+from wdro_bench.records import Run, Setting
 
 Settings = Mapping[str, Setting]
 

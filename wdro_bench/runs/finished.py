@@ -13,10 +13,10 @@ from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.files import user_path
 from wdro_bench.models.build import build_model
 from wdro_bench.models.wrappers import FromUnitRange, as_tested
+from wdro_bench.records import Result, Run
 from wdro_bench.runs.checkpoint import load_checkpoint
 from wdro_bench.runs.folder import RunFolder, find_runs
 from wdro_bench.runs.plan import Job
-from wdro_bench.runs.records import Result, Run
 from wdro_bench.runs.signals import Stop
 from wdro_bench.runs.stored import stored_config
 

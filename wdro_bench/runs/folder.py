@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from wdro_bench.errors import RunError
 from wdro_bench.files import replace_file
-from wdro_bench.runs.records import FORMAT, Result, Run
+from wdro_bench.records import FORMAT, Result, Run
 
 RUN, RESULT = "run.json", "result.json"
 AnyRun = TypeVar("AnyRun", bound=Run)

@@ -10,7 +10,7 @@ from typing import Any
 from wdro_bench.config.compose import flatten
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest
-from wdro_bench.runs.records import RECIPE_KEYS, DataRecord, Setting
+from wdro_bench.records import RECIPE_KEYS, DataRecord, Setting
 
 COPIED = {"seed", "steps", "engine", "validation_size", "recipe", *RECIPE_KEYS}
 

@@ -9,10 +9,10 @@ import torch
 
 from wdro_bench.evaluation.evaluator import Scores
 from wdro_bench.files import replace_file
+from wdro_bench.records import Execution, Measurement, Result, Run
 from wdro_bench.runs import metrics, provenance
 from wdro_bench.runs.checkpoint import save_checkpoint
 from wdro_bench.runs.plan import Job
-from wdro_bench.runs.records import Execution, Measurement, Result, Run
 from wdro_bench.runs.tensorboard import Board
 
 

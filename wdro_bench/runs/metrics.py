@@ -6,7 +6,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
-TRAINING_COLUMNS = ("loss", "penalty", "gradient_norm", "radius", "perturbation_size")
+from wdro_bench.records import TRAINING_COLUMNS
+
 COLUMNS = ("step", "seconds", *TRAINING_COLUMNS, "test_images", "accuracy")
 LOG_POINTS, PROBE_POINTS = 100, 10
 

@@ -10,9 +10,9 @@ from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import describe
 from wdro_bench.data.subsets import check_size
 from wdro_bench.errors import RunError, UserError
+from wdro_bench.records import CLEAN, Condition, DataRecord, Result, Run, Setting, run_name
 from wdro_bench.runs.folder import Failure, RunFolder, find_runs
 from wdro_bench.runs.identity import digest, folder_name, settings_of
-from wdro_bench.runs.records import CLEAN, Condition, DataRecord, Result, Run, Setting, run_name
 
 SHARED_KEYS = (
     "runs_dir",

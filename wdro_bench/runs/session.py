@@ -8,12 +8,12 @@ import torch
 from wdro_bench.data import Dataset
 from wdro_bench.evaluation.conditions import Outcome, measure
 from wdro_bench.evaluation.evaluator import Evaluator
+from wdro_bench.records import CLEAN, Condition, Execution
 from wdro_bench.runs import metrics
 from wdro_bench.runs.checkpoint import load_checkpoint
 from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.journal import Journal
 from wdro_bench.runs.plan import Job
-from wdro_bench.runs.records import CLEAN, Condition, Execution
 from wdro_bench.runs.signals import Stop
 from wdro_bench.training.trainer import Trainer
 

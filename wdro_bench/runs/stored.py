@@ -8,7 +8,7 @@ from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest
 from wdro_bench.config.validation import validate
 from wdro_bench.errors import UserError
-from wdro_bench.runs.records import Run
+from wdro_bench.records import Run
 
 
 def stored_config(record: Run, changes: Mapping[str, Any], *, trusted: bool) -> RunConfig:

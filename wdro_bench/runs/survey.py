@@ -3,9 +3,9 @@
 from typing import Literal, NamedTuple
 
 from wdro_bench.errors import RunError
+from wdro_bench.records import Result, Run
 from wdro_bench.runs.folder import RunFolder
 from wdro_bench.runs.locks import is_running
-from wdro_bench.runs.records import Result, Run
 
 State = Literal["finished", "running", "stopped", "failed", "damaged", "not started"]
 

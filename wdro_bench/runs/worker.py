@@ -14,11 +14,11 @@ from filelock import BaseFileLock
 
 from wdro_bench.data import Dataset, load
 from wdro_bench.errors import RunError, UserError
+from wdro_bench.records import Result
 from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.finished import measure_more
 from wdro_bench.runs.locks import try_lock
 from wdro_bench.runs.plan import Job
-from wdro_bench.runs.records import Result
 from wdro_bench.runs.session import Session
 from wdro_bench.runs.signals import Interrupted, Stop
 from wdro_bench.training.hardware import prepare_process

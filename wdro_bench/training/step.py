@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from wdro_bench.data.augment import take_batch
 from wdro_bench.objective import Loss, Objective
-from wdro_bench.runs.metrics import TRAINING_COLUMNS
+from wdro_bench.records import TRAINING_COLUMNS
 from wdro_bench.training.muon import muon_directions
 from wdro_bench.training.weights import Layout
 

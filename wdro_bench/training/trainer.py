@@ -14,8 +14,7 @@ from wdro_bench.models.build import build_model
 from wdro_bench.models.layers import set_norm_decay, use_fast_layers
 from wdro_bench.models.wrappers import as_tested
 from wdro_bench.objective.build import build_objective
-from wdro_bench.runs.metrics import TRAINING_COLUMNS
-from wdro_bench.runs.records import Execution
+from wdro_bench.records import TRAINING_COLUMNS, Execution
 from wdro_bench.seeds import stream
 from wdro_bench.training.compiler import compiled_step
 from wdro_bench.training.cuda_graph import graphed_step

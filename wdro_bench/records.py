@@ -1,4 +1,4 @@
-"""What a run writes about itself. `docs/run-folders.md` describes the files."""
+"""What a run writes about itself, which every package may use. `docs/run-folders.md` describes the files."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -9,6 +9,7 @@ FORMAT = 1
 SALT_PEPPER = "salt_pepper"
 PAPER_RECIPE, PAPER_BATCH = "paper", 64
 RECIPE_KEYS = ("optimiser", "schedule", "batch_size", "lr", "image_share")
+TRAINING_COLUMNS = ("loss", "penalty", "gradient_norm", "radius", "perturbation_size")
 
 Setting = str | int | float | bool
 
