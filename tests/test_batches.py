@@ -2,14 +2,17 @@
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wdro_bench.config.compose import compose_runs
 from wdro_bench.data.augment import take_batch
 from wdro_bench.data.batches import BatchPlan
 from wdro_bench.data.noise import corrupt, salt_and_pepper
+from wdro_bench.training.feeder import Feeder
 
 
 @given(
@@ -67,3 +70,19 @@ def test_the_other_corruptions_have_the_stated_levels():
     assert corrupt(line, "contrast", 0.75, 1).std((1, 2))[0, 0] == pytest.approx(
         0.25 * line[..., 0].std(), rel=0.02
     )
+
+
+@pytest.mark.parametrize(
+    ("words", "shifts", "mirrored"),
+    [
+        ([], 5, False),
+        (["dataset.flip=true", "dataset.crop=4"], 9, True),
+        (["dataset.crop=0"], 1, False),
+    ],
+)
+def test_own_images_are_shifted_in_proportion_and_mirrored_on_request(words, shifts, mirrored):
+    (config,) = compose_runs(tiny.words("batch_size=500", *words))
+    plan = Feeder(config, np.arange(3), (16, 16, 3), None, torch.device("cpu"))[0].plan
+    middle_row, columns = plan[:, 1 + 8], plan[:, 1 + 16 :]
+    assert len(middle_row.unique()) == shifts
+    assert (columns[:, 8] < columns[:, 7]).any() == mirrored

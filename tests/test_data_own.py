@@ -251,3 +251,10 @@ def test_the_command_describes_own_data(cli):
     assert status == 0
     for fact in ("12x8, grey", "3: café, thé, water", "5 images, 1 to 2 per class"):
         assert fact in out
+
+
+def test_digits_on_a_scale_of_sixteen_are_refused(cli):
+    x, y = np.arange(4 * 64).reshape(4, 8, 8) % 17, np.arange(4) % 2
+    np.savez("digits.npz", x_train=x.astype(float), y_train=y, x_test=x, y_test=y)
+    status, _, err = cli("data", "own", "dataset.path=digits.npz")
+    assert status == 2 and "16 of 255" in err

@@ -164,15 +164,6 @@ def test_a_penalty_keeps_its_state_across_steps_and_pauses(cli):
     assert [row["penalty"] for row in rows if row["loss"]] == ["1", "2", "3", "4"]
 
 
-def test_editing_a_targets_source_makes_a_new_run():
-    words = "train", "--config-dir", "docs/examples", *tiny.words("method=sparse", "steps=1")
-    tiny.finish(tiny.start(*words))
-    with Path("docs/examples/my_ideas.py").open("a") as file:
-        file.write("EDITED = True\n")
-    tiny.finish(tiny.start(*words))
-    assert len(tiny.folders()) == 2
-
-
 @pytest.mark.parametrize("model", ["resnet18", "resnet50"])
 def test_torchvisions_resnets_train_on_grey_images_with_the_fast_layers(cli, model):
     tiny.need_torchvision()

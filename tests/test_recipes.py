@@ -73,8 +73,10 @@ def test_its_tables_are_labelled_and_get_no_verdict(cli):
     cli("sweep", *words, "recipe=paper")
     cli("sweep", *words, "recipe=fast", "lr=0.003")
     cli("report", "--no-figures")
-    assert {row["recipe"] for row in read_table(REPORT, "table2")} == {"", "fast", "fast(lr=0.003)"}
-    assert "recipe" not in (REPORT / "claims.md").read_text()
+    for table in ("table2", "results"):
+        found = {row["recipe"] for row in read_table(REPORT, table)}
+        assert found == {"paper", "fast", "fast(lr=0.003)"}
+    assert "fast" not in (REPORT / "claims.md").read_text()
     cli("report", "--no-figures", "--columns", "recipe")
     assert "ERM [recipe=fast]" in (REPORT / "table2.md").read_text().replace("\\", "")
 

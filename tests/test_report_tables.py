@@ -132,7 +132,10 @@ def test_a_setting_can_be_compared_within_a_row(report):
 
 @pytest.mark.parametrize(
     ("key", "pair"),
-    [("steps", ("erm [steps=2000]", "erm [steps=200]")), ("recipe", ("erm [recipe=fast]", "erm"))],
+    [
+        ("steps", ("erm [steps=2000]", "erm [steps=200]")),
+        ("recipe", ("erm [recipe=fast]", "erm [recipe=paper]")),
+    ],
 )
 def test_a_decay_that_follows_from_row_and_column_splits_neither(report, key, pair):
     for steps in 200, 2000:

@@ -48,6 +48,10 @@ def test_validation_takes_from_training_only_what_does_not_fit_outside(sizes, se
     labels, classes = shuffled_labels(sizes), len(sizes)
     each = data.draw(st.integers(1, min(sizes)))
     held = data.draw(st.integers(0, min(sizes) - 1))
+    if len(set(sizes)) > 1 and each + held > min(sizes):
+        with pytest.raises(UserError, match="too few"):
+            split(labels, each * classes, held * classes, seed)
+        return
     train, validation = split(labels, each * classes, held * classes, seed)
     assert not set(train) & set(validation)
     assert set(train) <= set(training_subset(labels, each * classes, seed))

@@ -1,4 +1,4 @@
-"""What a run writes about itself, which every package may use. `docs/run-folders.md` describes the files."""
+"""What a run writes about itself. `docs/run-folders.md` describes the files."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 FORMAT = 1
 SALT_PEPPER = "salt_pepper"
-PAPER_RECIPE, PAPER_BATCH = "paper", 64
+SOURCE_DIGEST = ".source_digest"
+"""Ends the key of a digest of the file that defines a `_target_`."""
+PAPER_RECIPE, PAPER_BATCH, PAPER_CROP = "paper", 64, 4
 RECIPE_KEYS = ("optimiser", "schedule", "batch_size", "lr", "image_share")
 TRAINING_COLUMNS = ("loss", "penalty", "gradient_norm", "radius", "perturbation_size")
 

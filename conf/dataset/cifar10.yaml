@@ -1,2 +1,4 @@
 name: cifar10
 mirror: false
+flip: true
+crop: 4

@@ -1,2 +1,4 @@
 name: cifar100
 mirror: false
+flip: true
+crop: 4

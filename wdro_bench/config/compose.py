@@ -127,6 +127,11 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
             )
         if parents[:1] == ["launcher"] and values["launcher"]["name"] == "local":
             raise UserError(f"{axis.key} goes with launcher=slurm.")
+        if parents[:1] == ["method"] and parents[1:] and not isinstance(section, dict):
+            raise UserError(
+                f"method={method} has no {axis.key}. To compare it with a method that has, run "
+                "two sweeps into one runs_dir."
+            )
         keys = [*library.groups, *(key for key, _ in flatten(values))]
         namesakes = (key for key in keys if key.rpartition(".")[2] == last)
         raise UserError(f"unknown key '{axis.key}'. {suggest(next(namesakes, axis.key), keys)}")

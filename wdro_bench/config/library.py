@@ -66,7 +66,10 @@ class Library:
             return alike[0]
         if any((folder / group / f"{name}.yml").exists() for folder in self.own):
             raise UserError(f"{group}/{name}.yml must be named {name}.yaml")
-        raise UserError(f"{group}={name}: unknown {group}. {suggest(name, options)}")
+        hint = "" if self.own else " Files of your own need --config-dir."
+        if group == "dataset" and Path(name).exists():
+            hint = f" For your own images: dataset=own dataset.path={name}"
+        raise UserError(f"{group}={name}: unknown {group}. {suggest(name, options)}{hint}")
 
     def compose(self, choices: Choices) -> Composed:
         """Remembered, because Hydra is too slow to compose once per run."""

@@ -26,13 +26,19 @@ from wdro_bench.config.method import Method
 from wdro_bench.config.targets import Target
 from wdro_bench.data.dataset import Dataset, Indices, Source
 from wdro_bench.data.subsets import split
-from wdro_bench.records import PAPER_RECIPE, recipe_steps
+from wdro_bench.records import PAPER_CROP, PAPER_RECIPE, recipe_steps
 
 
 class DatasetConfig(Section):
     name: Literal["cifar10", "cifar100", "shapes", "own"]
     path: DataPath | None = None
     mirror: bool = False
+    flip: bool = Field(default_factory=lambda values: values.get("name") != "own")
+    """Mirroring changes the class of digits and letters, so it is not assumed of own data."""
+    crop: Annotated[Annotated[Seed, Field(le=1024)] | None, Auto] = Field(
+        default_factory=lambda values: None if values.get("name") == "own" else PAPER_CROP
+    )
+    """The largest shift in pixels. None is the paper's share of the shorter side, an eighth."""
 
 
 class BuiltInModel(Section):

@@ -18,6 +18,10 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "gpu": schema.Gpu,
     "launcher": schema.Slurm,
 }
+STARTING_POINTS = {
+    "launcher": ". Start from launcher=slurm, or from `defaults: [slurm, _self_]`",
+    "method": ". Set it, or start the file from `defaults: [erm, _self_]`",
+}
 
 
 def validate(kind: type[Model], values: Mapping[str, Any]) -> Model:
@@ -39,8 +43,7 @@ def _explain(kind: type[BaseModel], path: list[str], problem: Mapping[str, Any])
         key = ".".join([*parents[:1], name])
         return f"unknown key '{key}'. {suggest(name, section.model_fields)}"
     if problem["type"] == "missing":
-        hint = ". Start from launcher=slurm, or from `defaults: [slurm, _self_]`"
-        return f"{key} is not set{hint * (path[0] == 'launcher')}"
+        return f"{key} is not set{STARTING_POINTS.get(path[0], '')}"
     if problem["type"] == "literal_error":
         choices = re.findall(r"'([^']+)'", problem["ctx"]["expected"])
         return f"{key}={value}: unknown value. {suggest(str(value), choices)}"

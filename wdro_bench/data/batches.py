@@ -3,15 +3,24 @@
 import numpy as np
 
 from wdro_bench.data.dataset import Indices
+from wdro_bench.records import PAPER_CROP
 from wdro_bench.seeds import stream
-
-PADDING = 4
 
 
 class BatchPlan:
     """A fresh permutation per epoch, a random flip, and a random crop of the mirrored padding."""
 
-    def __init__(self, subset: Indices, seed: int, batch_size: int, size: tuple[int, int]) -> None:
+    def __init__(
+        self,
+        subset: Indices,
+        seed: int,
+        batch_size: int,
+        size: tuple[int, int],
+        *,
+        flip: bool = True,
+        crop: int | None = PAPER_CROP,
+    ) -> None:
+        self.flip, self.crop = flip, min(size) // 8 if crop is None else crop
         self.subset, self.seed, self.batch_size, self.size = subset, seed, batch_size, size
         self._order: tuple[int, Indices] = (-1, subset)
 
@@ -19,8 +28,8 @@ class BatchPlan:
         """For each step and example: the image's index, then the rows and columns to take."""
         count = steps * self.batch_size
         rng = stream(self.seed, "augment", number)
-        rows, columns = (_crops(side, rng, count) for side in self.size)
-        flipped = rng.random((count, 1)) < 0.5
+        rows, columns = (_crops(side, self.crop, rng, count) for side in self.size)
+        flipped = self.flip & (rng.random((count, 1)) < 0.5)
         columns = np.where(flipped, self.size[1] - 1 - columns, columns)
         images = self._images(number * count, count)
         return np.column_stack([images, rows, columns]).reshape(steps, self.batch_size, -1)
@@ -40,7 +49,7 @@ class BatchPlan:
         return self._order[1]
 
 
-def _crops(side: int, rng: np.random.Generator, count: int) -> Indices:
-    padded = np.pad(np.arange(side), PADDING, mode="reflect")
+def _crops(side: int, padding: int, rng: np.random.Generator, count: int) -> Indices:
+    padded = np.pad(np.arange(side), padding, mode="reflect")
     windows = np.lib.stride_tricks.sliding_window_view(padded, side)
     return windows[rng.integers(len(windows), size=count)]

@@ -10,7 +10,7 @@ import numpy as np
 from wdro_bench.data.dataset import Dataset, Images, assemble
 from wdro_bench.errors import UserError
 
-SMALLEST_SIDE = 8
+SMALLEST_SIDE, DIMMEST_WHITE = 8, 32
 TEST_NAMES = ("test", "testing", "val", "valid", "validation")
 """What the test set may be called. The first that is present is used."""
 
@@ -29,6 +29,12 @@ def build(path: Path, train: Named, test: Named) -> Dataset:
         raise UserError(
             f"{path}: images of {size_text(train_images.shape[1:3])} are too small to pad and "
             f"crop. Enlarge them to at least {SMALLEST_SIDE}×{SMALLEST_SIDE}."
+        )
+    if 0 < (brightest := train_images.max()) < DIMMEST_WHITE:
+        # Such as digits in 0 to 16: salt would be many times brighter than any real pixel.
+        raise UserError(
+            f"{path}: the brightest training pixel is {brightest} of 255, so the images' scale is "
+            "unclear. Multiply them so that white is 255."
         )
     classes = class_order(path, train_names, test_names)
     label = {name: index for index, name in enumerate(classes)}

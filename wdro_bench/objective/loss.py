@@ -48,8 +48,8 @@ class Objective(nn.Module):
             if draws is None:
                 rng = np.random.default_rng(int(torch.randint(2**62, ())))
                 draws = torch.from_numpy(self.perturbation.draw(rng, images.shape)).to(images)
-            with torch.no_grad():
-                moved, targets = self.perturbation(model, images, targets, draws)
+            with torch.no_grad():  # on a copy, in case it works in place
+                moved, targets = self.perturbation(model, images.clone(), targets, draws)
                 log["perturbation_size"] = vector_norm(moved - images, self.perturbation.norm).max()
             images = moved
         if self.penalty is not None:

@@ -135,6 +135,8 @@ def _caption(contests: Sequence[Contest], best: str) -> str:
             f"Bold: the {best} mean among the methods of one setting and level, and every method "
             "that a two-sided Welch test at 5% cannot tell from it."
         )
+    if 2 in sizes:
+        sentences.append("With two seeds the test is weak, so a distant mean can be bold.")
     if 1 in sizes:
         sentences.append("A single seed has no sd and allows no test, so it is never bold.")
     if any(d.error == 0 and d.estimate for c in contests for d in c.against_best.values()):

@@ -21,6 +21,7 @@ from wdro_bench.report.study import arrange, protocol_note
 from wdro_bench.report.table import Table, printable
 from wdro_bench.report.traces import gradient_setup
 from wdro_bench.report.tuning import make_choices, tuning_table
+from wdro_bench.report.versions import version_notes
 from wdro_bench.report.wording import count
 from wdro_bench.report.worst_case import rises, worst_case_table
 
@@ -132,7 +133,7 @@ def _summary(
     lines = [line + (f" Gaps are listed in {missing.name}.csv." if missing.rows else "")]
     if copied := sum(bool(run.copies) for run in runs):
         lines.append(f"Found in more than one folder and counted once: {count(copied, 'run')}.")
-    lines.append(protocol_note(runs))
+    lines += [*version_notes(run.record for run in runs), protocol_note(runs)]
     if not filters and (progress := coverage(runs)):
         lines.append(progress)
     lines.append(tally(matches) if matches else "No cell can be set beside the published ones.")

@@ -39,8 +39,10 @@ class Filter:
 
 def _spells(text: str, value: Value) -> bool:
     if isinstance(value, str):
-        return text == value or (
-            value in METHOD_TITLES | DATASET_TITLES and letters(text) == letters(value)
+        return (
+            text == value
+            or (text.endswith("*") and value.startswith(text[:-1]))
+            or (value in METHOD_TITLES | DATASET_TITLES and letters(text) == letters(value))
         )
     if value is None or isinstance(value, bool):
         return text.lower() == show(value)

@@ -36,10 +36,10 @@ NORM_LABEL = "Gradient norm (ℓ∞)"
 def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
     """A `UserError` if the run's images are not at hand."""
     config = run.record.config
-    dataset = config.get("dataset", {})
+    dataset = config["dataset"]
     folder, path = config.get("data_dir"), dataset.get("path")
     source = data.Source(
-        run.record.data.name,
+        dataset["name"],
         data_dir=Path(folder) if folder else None,
         path=Path(path) if path else None,
         mirror=dataset.get("mirror", False),
@@ -55,7 +55,7 @@ def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
         for panel, image in zip(axes, salt_and_pepper(images, level, run.seed), strict=True):
             panel.imshow(image, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
             panel.set_axis_off()
-    name = paper.DATASET_TITLES.get(source.name, source.name)
+    name = paper.DATASET_TITLES.get(run.record.data.name, run.record.data.name)
     return Picture(
         "figure1",
         "Figure 1. Salt-and-pepper noise",

@@ -1,7 +1,8 @@
 """The runs under a folder, each once, and their measurements as flat rows."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import TYPE_CHECKING
 from wdro_bench.errors import RunError, UserError
 from wdro_bench.files import user_path
 from wdro_bench.records import SALT_PEPPER, Condition, Measurement, Result, Run
+from wdro_bench.report.paper import UNRECORDED
 from wdro_bench.report.table import Value
+from wdro_bench.report.versions import version_notes
 from wdro_bench.runs.folder import RunFolder, find_runs
 
 if TYPE_CHECKING:
@@ -92,15 +95,17 @@ def condition_fields(condition: Condition) -> dict[str, Value]:
     return {"noise": noise, **condition.model_dump()}
 
 
-def result_rows(runs: Iterable[StoredRun]) -> list[dict[str, Value]]:
+def result_rows(runs: Sequence[StoredRun]) -> list[dict[str, Value]]:
     """A row per finished run and test condition."""
+    # Not left empty, or pandas would drop the paper's runs from a `groupby("recipe")`.
+    defaults = {k: v for k, v in UNRECORDED.items() if any(k in r.record.settings for r in runs)}
     return [
         {
             **dict.fromkeys(LEADING_COLUMNS),
             **condition_fields(condition),
             "accuracy": run.measurements[condition].accuracy,
             "loss": run.measurements[condition].loss,
-            **run.record.settings,
+            **defaults | run.record.settings,
             "train_seconds": run.record.train_seconds,
             "id": run.record.id,
             "folder": run.place,
@@ -114,5 +119,8 @@ def load_results(folder: str | PathLike[str] = "runs") -> "pandas.DataFrame":
     """The rows of the report's `results.csv`: one per finished run and test condition."""
     import pandas
 
-    rows: Sequence[dict[str, Value]] = result_rows(read_runs(user_path(folder)))
+    runs = read_runs(user_path(folder))
+    for note in version_notes(run.record for run in runs):
+        warnings.warn(note, stacklevel=2)
+    rows = result_rows(runs)
     return pandas.DataFrame(rows, columns=None if rows else list(LEADING_COLUMNS))

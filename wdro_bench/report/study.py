@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from wdro_bench.errors import UserError, suggest
-from wdro_bench.records import RECIPE_KEYS, Condition, Setting
+from wdro_bench.records import RECIPE_KEYS, SOURCE_DIGEST, Condition, Setting
 from wdro_bench.report import paper
 from wdro_bench.report.results import StoredRun
 from wdro_bench.report.table import NOTHING, Column, Value
@@ -133,27 +133,34 @@ def _decided_by_row_and_column(every: Sequence[Settings], moved: set[str]) -> se
     }
 
 
+def _fields(settings: Settings, keys: Sequence[str]) -> dict[str, Value]:
+    return {key: settings.get(key, paper.UNRECORDED.get(key)) for key in keys}
+
+
 def _setups(keys: set[Key]) -> dict[Key, Setup]:
     every = {key: dict(sorted(key)) for key in keys}
     shown = [*ROW_KEYS, *(k for k in _telling_keys(list(every.values())) if k not in ROW_KEYS)]
     # Training size last, so that the sizes of one setting read as a series.
     order = [shown[0], *shown[2:], shown[1]]
     return {
-        key: Setup(every[key], {k: every[key].get(k) for k in shown})
+        key: Setup(every[key], _fields(every[key], shown))
         for key in sorted(keys, key=lambda key: [value_order(every[key].get(k)) for k in order])
     }
 
 
 def _methods(keys: set[Key], column_keys: Sequence[str]) -> dict[Key, Method]:
     namesakes = group(keys, lambda key: str(dict(key)["method"]))
+    variants = group(map(dict, keys), lambda settings: base_name(settings["method"]))
     titles = Counter(map(_method_title, namesakes))
     methods = {}
     for label, found in namesakes.items():
-        shown = list(dict.fromkeys([*column_keys, *_telling_keys([dict(key) for key in found])]))
+        telling = _telling_keys([dict(key) for key in found])
+        edited = [k for k in _telling_keys(variants[base_name(label)]) if k.endswith(SOURCE_DIGEST)]
+        shown = list(dict.fromkeys([*column_keys, *telling, *edited]))
         name = _method_title(label) if titles[_method_title(label)] == 1 else label
         for key in found:
             settings = dict(sorted(key))
-            fields = {k: settings.get(k) for k in shown}
+            fields = _fields(settings, shown)
             pairs = ", ".join(pair.removeprefix("method.") for pair in _pairs(fields))
             details = f" [{pairs}]" if pairs else ""
             fields = {"method": label, **fields}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from wdro_bench.errors import UserError
-from wdro_bench.records import SALT_PEPPER, Condition
+from wdro_bench.records import SALT_PEPPER, SOURCE_DIGEST, Condition
 from wdro_bench.report.accuracy_tables import sample_cell
 from wdro_bench.report.contests import Sample, Scores, is_clean
 from wdro_bench.report.study import Method, Setup, Study, base_name, group, protocol_note
@@ -32,6 +32,12 @@ class Choice:
         return max(self.candidates, key=lambda candidate: candidate.noisy.summary.mean)
 
 
+def _family(method: Method) -> tuple[Value, ...]:
+    """Variants compete if they share a name and the version of the user's code."""
+    versions = (value for key, value in method.settings.items() if key.endswith(SOURCE_DIGEST))
+    return base_name(method.settings["method"]), *versions
+
+
 def make_choices(study: Study, level: float | None) -> list[Choice]:
     """One for each setup with a validation set, and each method name in it."""
     validation = Scores(study, "validation")
@@ -46,7 +52,7 @@ def make_choices(study: Study, level: float | None) -> list[Choice]:
         )
         for contest in contests
         if contest.condition.level == wanted
-        for variants in group(contest.samples, lambda m: base_name(m.settings["method"])).values()
+        for variants in group(contest.samples, _family).values()
     ]
     if level is not None and not choices:
         levels = listing(f"{contest.condition.level:g}" for contest in contests)

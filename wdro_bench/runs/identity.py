@@ -10,7 +10,7 @@ from typing import Any
 from wdro_bench.config.compose import flatten
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest
-from wdro_bench.records import RECIPE_KEYS, DataRecord, Setting
+from wdro_bench.records import PAPER_CROP, RECIPE_KEYS, SOURCE_DIGEST, DataRecord, Setting
 
 COPIED = {"seed", "steps", "engine", "validation_size", "recipe", *RECIPE_KEYS}
 
@@ -28,6 +28,10 @@ def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
         "precision": "fp32" if config.engine == "reference" else config.precision,
     }
     values |= config.model_dump(include=COPIED, exclude_defaults=True)
+    if not config.dataset.flip:
+        values["dataset.flip"] = False
+    if config.dataset.crop != PAPER_CROP:
+        values["dataset.crop"] = config.dataset.model_dump()["crop"]
     method = config.method.model_dump(exclude={"label"}, exclude_defaults=True)
     values |= flatten(method, "method.")
     if isinstance(config.model, Target):
@@ -36,7 +40,7 @@ def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
         values["model"] = config.model.name
     for key in [key for key in values if key.endswith("._target_")]:
         owner, target = key.removesuffix("._target_"), values.pop(key)
-        values |= {owner: target, f"{owner}.source_digest": source_digest(target)}
+        values |= {owner: target, owner + SOURCE_DIGEST: source_digest(target)}
     return {k: _scalar(v) for k, v in sorted(values.items())}
 
 

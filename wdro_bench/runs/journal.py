@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from wdro_bench.config.targets import Target, source_digest, source_file
+from wdro_bench.errors import RunError
 from wdro_bench.evaluation.evaluator import Scores
 from wdro_bench.files import replace_file
-from wdro_bench.records import Execution, Measurement, Result, Run
+from wdro_bench.records import SOURCE_DIGEST, Execution, Measurement, Result, Run
 from wdro_bench.runs import metrics, provenance
 from wdro_bench.runs.checkpoint import save_checkpoint
 from wdro_bench.runs.plan import Job
@@ -23,6 +25,7 @@ class Journal:
         self, job: Job, execution: Execution, command: str, saved: dict[str, Any] | None
     ) -> None:
         self.job, folder, config = job, job.folder, job.config.model_dump(mode="json")
+        self._keep_sources()
         if saved:
             # A resumed run may be asked for other test conditions.
             self.record = Run.model_validate(saved["run"] | {"config": config})
@@ -45,6 +48,22 @@ class Journal:
         self.train_seconds = self.record.train_seconds
         self.measure_seconds = self.record.measure_seconds
         self._board = Board(folder.path, self.record.step) if job.config.tensorboard else None
+
+    def _keep_sources(self) -> None:
+        """The user's files will be edited, and the run's model can only be rebuilt from these."""
+        config = self.job.config
+        pieces = {
+            "model": config.model,
+            "method.penalty": config.method.penalty,
+            "method.perturbation": config.method.perturbation,
+        }
+        for key, piece in pieces.items():
+            if isinstance(piece, Target):
+                name, text = source_file(piece.target)
+                # A queued job, or a worker that replaces a dead one, imports the file anew.
+                if source_digest(piece.target) != self.job.settings[key + SOURCE_DIGEST]:
+                    raise RunError(f"{name} was edited after this sweep began. Repeat the command.")
+                replace_file(self.job.folder.path / f"{key}-{name}.txt", text)
 
     def log(self, step: int, values: metrics.Row, *, new_row: bool) -> None:
         if new_row:

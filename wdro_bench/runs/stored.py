@@ -43,6 +43,7 @@ def stored_config(record: Run, changes: Mapping[str, Any], *, trusted: bool) -> 
             )
         if source_digest(target) != record.settings["model.source_digest"]:
             raise UserError(
-                f"the file that defines {target} has changed since this run. Restore it."
+                f"the file that defines {target} has changed since this run. Restore it from the "
+                "copy in the run's folder."
             )
     return config

@@ -36,7 +36,14 @@ class Feeder:
         height, width, channels = image_shape
         self.config, self.device = config, device
         self.perturbation = Perturbation() if perturbation is None else perturbation
-        self.plan = BatchPlan(subset, config.seed, config.batch_size, (height, width))
+        self.plan = BatchPlan(
+            subset,
+            config.seed,
+            config.batch_size,
+            (height, width),
+            flip=config.dataset.flip,
+            crop=config.dataset.crop,
+        )
         self.shape = (config.batch_size, channels, height, width)
         self.length = min(BLOCK_STEPS, max(1, BLOCK_VALUES // math.prod(self.shape)))
         self._block: tuple[int, Feed] | None = None

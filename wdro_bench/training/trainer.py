@@ -96,7 +96,10 @@ class Trainer:
         broken = ~log[:, [TRAINING_COLUMNS.index(term) for term in terms]].isfinite().all(1)
         if broken.any():
             step = self.steps_done - len(log) + int(broken.nonzero()[0]) + 1
-            raise RunError(f"the loss is not finite at step {step}. Try a lower lr or penalty.")
+            own = " Look for a root or a division at zero in your code." * self.config.has_own_code
+            raise RunError(
+                f"the loss is not finite at step {step}. Try a lower lr or penalty.{own}"
+            )
         return log.tolist()
 
     def evaluated_model(self) -> nn.Module:
