@@ -88,6 +88,11 @@ def _shape(node: object) -> tuple[int, ...]:
     return tuple(value.shape) if isinstance(value, Tensor) and value.is_floating_point() else ()
 
 
+def _is_part(value: Tensor) -> bool:
+    """Of a stored tensor. The compiler would take a strided view of it from that one's start."""
+    return value.untyped_storage().nbytes() != value.nbytes
+
+
 def _worth_storing(node: Node) -> bool:
     shape = _shape(node)
     if len(shape) == 1:
@@ -96,7 +101,7 @@ def _worth_storing(node: Node) -> bool:
         if node.meta["val"].is_cpu:
             return coefficient
         # Each store is a kernel: none for a pivot, and one for all the layers' weights together.
-        return (coefficient and node.target is not aten.select.int) or SPLIT in uses
+        return (coefficient and not _is_part(node.meta["val"])) or SPLIT in uses
     adds = node.target in (aten.add.Tensor, aten.add_.Tensor)
     residual = adds and all(_shape(term) == shape for term in node.args)
     return len(shape) == 4 and residual and len(node.users) > 1
