@@ -150,3 +150,19 @@ def test_the_other_objectives_compile_to_the_same_step(device, words):
         trainer.step()
         found.append(torch.cat([t.flatten() for t in trainer.state_dict()["adam_mean"].values()]))
     assert (found[0] - found[1]).norm() <= 1e-2 * found[1].norm()
+
+
+def test_a_step_that_is_compiled_wrongly_is_not_used(cli, monkeypatch):
+    def miscompile(module, *settings, **options):
+        def step(images, labels, plan, draws, rates, weights, *rest):
+            with torch.no_grad():
+                return module(images, labels, plan, draws, rates, weights + 0.05, *rest)
+
+        return step
+
+    monkeypatch.setattr("torch._inductor.standalone_compile", miscompile)
+    monkeypatch.setattr(compiler, "_compiled", {})
+    out = cli("train", *tiny.words("compile=true")).out
+    assert "Training without compilation" in out and "away from the uncompiled one" in out
+    cli("train", *tiny.words("compile=false", "runs_dir=plain"))
+    tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("plain"))

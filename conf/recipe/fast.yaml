@@ -2,5 +2,5 @@
 optimiser: muon
 schedule: one_cycle
 batch_size: 128
-lr: 0.01
+lr: 0.03
 image_share: 0.42

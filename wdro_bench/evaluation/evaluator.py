@@ -39,8 +39,9 @@ class Evaluator:
         model = model.to(device).eval().requires_grad_(False)
         for block in [module for module in model.modules() if isinstance(module, Block)]:
             block.fold()
-        # Other people's networks may call .view(), which needs the usual layout.
-        self.layout = torch.channels_last if has_fast_layers(model) else torch.contiguous_format
+        # Other people's networks may call .view(), and cuDNN's float32 prefers the usual layout.
+        fast = device.type == "cpu" and has_fast_layers(model)
+        self.layout = torch.channels_last if fast else torch.contiguous_format
         self.model, self.device = model.to(memory_format=self.layout), device
 
     @full_float32()

@@ -11,6 +11,9 @@ class Event(NamedTuple):
     text: str = ""
     step: int = 0
     seconds_per_step: float = 0
+    """The run's share of its device's time."""
+    sharing: int = 1
+    """How many runs are on that device."""
 
 
 Listener = Callable[[Event], None]

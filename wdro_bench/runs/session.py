@@ -109,7 +109,7 @@ class Session:
             loss = journal.rows[-1].get("loss") if journal.rows else None
             pace = (journal.train_seconds - self._start[1]) / steps
             text = "" if loss is None else f"loss {loss:.3f}"
-            self.tell(Event("progress", self.job.id, text, self.step, pace))
+            self.tell(Event("progress", self.job.id, text, self.step, pace, len(sharing)))
 
     def _probed_images(self) -> int:
         config = self.job.config

@@ -4,13 +4,23 @@
 into one plain graph, and that graph is compiled.
 """
 
+import contextlib
+import copy
+import logging
 import warnings
 
 import torch
 from torch import Tensor
 
+from wdro_bench.errors import RunError
+from wdro_bench.models.layers import use_fast_layers
 from wdro_bench.training import fusion
 from wdro_bench.training.step import Feed, Learner, State, StepFunction
+
+# A compiled gradient may be this many times as far from float32's as the uncompiled one is, plus
+# this share of its length: rounding flips a few activations, or the signs of an attack.
+ROUNDING_FACTOR, ROUNDING_SHARE = 2, 0.05
+CHATTY_LOGGERS = ("torch._inductor.select_algorithm", "torch.utils.cpp_extension")
 
 _compiled: dict[str, StepFunction] = {}
 
@@ -51,6 +61,8 @@ def _compile(learner: Learner, names: list[str], arguments: list[Tensor]) -> Ste
         feed, state = Feed(*rest[:3]), dict(zip(names, rest[3:], strict=True))
         return (learner.step(state, images, labels, feed),)
 
+    for name in CHATTY_LOGGERS:
+        logging.getLogger(name).setLevel(logging.ERROR)
     trace = make_fx(flat_step, fusion.DECOMPOSITIONS, "fake", _allow_non_fake_inputs=True)
     module, kind, known = trace(*arguments), arguments[0].device.type, _inductor.list_options()
     module.graph.eliminate_dead_code()
@@ -72,7 +84,24 @@ def _compile(learner: Learner, names: list[str], arguments: list[Tensor]) -> Ste
     def step(state: State, images: Tensor, labels: Tensor, feed: Feed) -> Tensor:
         return function(images, labels, *feed, *state.values())[0]
 
-    # Part of the work waits for the first call, which must not count as a training step.
-    images, labels, *rest = arguments
-    function(images, labels, *(tensor.clone() for tensor in rest))
+    _verify(step, learner, arguments[0], arguments[1], Feed(*arguments[2:5]))
     return step
+
+
+def _verify(
+    step: StepFunction, learner: Learner, images: Tensor, labels: Tensor, feed: Feed
+) -> None:
+    """A step that was compiled wrongly still trains and still lowers the loss, so compare it."""
+
+    def gradient(function: StepFunction) -> Tensor:
+        function(state := learner.initial_state(), images, labels, feed)
+        return state["adam_mean"]
+
+    found = gradient(step)  # also finishes the work that waits for the first call
+    in_float32 = copy.deepcopy(learner)
+    use_fast_layers(in_float32.network)
+    with contextlib.suppress(torch.OutOfMemoryError):  # only the compiled step may fit
+        exact = gradient(in_float32.step)
+        error, usual = ((g - exact).norm() / exact.norm() for g in (found, gradient(learner.step)))
+        if usual.isfinite() and not error <= ROUNDING_FACTOR * usual + ROUNDING_SHARE:
+            raise RunError(f"its gradient is {error:.0%} away from the uncompiled one")
