@@ -54,7 +54,7 @@ table3: $(INSTALLED) ## Only the 40 runs that Table 3 needs
 	$(call experiment,table3,paper)
 
 figures: $(INSTALLED) ## Only the 4 runs that Figures 1 to 3 need
-	$(call experiment,figures,paper)
+	$(call published,figures,paper)
 
 cpu cpu100 curves engines: $(INSTALLED) ## The paper's methods at a scale for a CPU
 	$(call published,$@,$@)
