@@ -166,3 +166,10 @@ def test_a_step_that_is_compiled_wrongly_is_not_used(cli, monkeypatch):
     assert "Training without compilation" in out and "away from the uncompiled one" in out
     cli("train", *tiny.words("compile=false", "runs_dir=plain"))
     tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("plain"))
+
+
+@pytest.mark.parametrize(("side", "compiled"), [(8, False), (96, True)])
+def test_large_images_repay_compiling_sooner(side, compiled):
+    tiny.write_data("tiny.npz", side=side)
+    (config,) = compose_runs(tiny.words("steps=500", "batch_size=64"))
+    assert Trainer(config, load(config.source), torch.device("cpu")).execution.compiled == compiled

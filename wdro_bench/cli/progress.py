@@ -84,7 +84,8 @@ class Progress:
         first, now = job.id not in self._line_at, time.monotonic()
         if first or (not sys.stderr.isatty() and now - self._line_at[job.id] >= LINE_SECONDS):
             self._line_at[job.id] = now
-            parts = [f"step {event.step}/{last}", event.text, f"{1000 * pace:.3g} ms a step"]
+            each = f"{1000 * pace:.3g} ms" if pace < 0.999 else duration(pace)
+            parts = [f"step {event.step}/{last}", event.text, f"{each} a step"]
             parts.append(f"about {duration(pace * event.sharing * (last - event.step))} left")
             whole = f" (sweep: {self.finished}/{self.total} runs, {overall})" * (self.total > 1)
             self._say(job, ", ".join(filter(None, parts)) + whole)

@@ -1,6 +1,7 @@
 """Runs a sweep in one worker process per device, and carries on when one of them crashes."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -33,6 +34,7 @@ def _work(device: str, slots: int, command: str, pipe: Connection) -> None:
         threading.Thread(target=stop_with_parent, daemon=True).start()
         from wdro_bench.runs.worker import Worker
 
+        gc.freeze()  # the collection after each run would otherwise go through all of torch
         Worker(jobs, device, slots, command, tell, stop).run()
 
 

@@ -10,19 +10,23 @@ from wdro_bench.training.hardware import hardware_name, has_bfloat16
 
 # Compiling and a step both take time in proportion to the depth, so the break-even point is
 # much the same for every network. A GPU step costs the same whatever the batch size.
-CPU_IMAGES_TO_COMPILE = 96_000
+CPU_PIXELS_TO_COMPILE = 96_000 * 32 * 32
 GPU_STEPS_TO_COMPILE = 10_000
 AVAILABLE_THREADS = torch.get_num_threads()
 
 
 def settle(
-    config: RunConfig, device: torch.device, model: nn.Module, earlier: Execution | None = None
+    config: RunConfig,
+    device: torch.device,
+    model: nn.Module,
+    pixels: int,
+    earlier: Execution | None = None,
 ) -> Execution:
-    """A run that has started keeps its `earlier` choices, so that resuming it is exact."""
+    """`pixels` is per image. A started run keeps its `earlier` choices, to resume exactly."""
     fast = config.engine == "fast" and has_fast_layers(model)
     hardware, threads = hardware_name(device), AVAILABLE_THREADS
     bfloat16 = config.precision == "bf16" or (config.precision == "auto" and has_bfloat16(device))
-    compiled = _repays_compiling(config, device)
+    compiled = _repays_compiling(config, device, pixels)
     if earlier:
         bfloat16 = earlier.precision == "bf16"
         if earlier.hardware == hardware:
@@ -38,10 +42,10 @@ def settle(
     )
 
 
-def _repays_compiling(config: RunConfig, device: torch.device) -> bool:
+def _repays_compiling(config: RunConfig, device: torch.device, pixels: int) -> bool:
     if config.has_own_code:
         return False  # tracing would freeze any Python state or randomness in it
     if device.type == "cuda":
         # The compiler chooses GPU kernels by timing them, so two compilations can round apart.
         return config.total_steps >= GPU_STEPS_TO_COMPILE and not config.gpu.deterministic
-    return config.total_steps * config.batch_size >= CPU_IMAGES_TO_COMPILE
+    return config.total_steps * config.batch_size * pixels >= CPU_PIXELS_TO_COMPILE

@@ -41,7 +41,7 @@ class Trainer:
         classes, image_shape = data.record.classes, data.train_images.shape[1:]
         network = build_model(config.model, classes, image_shape[2], config.seed)
         set_norm_decay(network, config.decay("norm_decay"))
-        self.execution = settle(config, device, network, earlier)
+        self.execution = settle(config, device, network, image_shape[0] * image_shape[1], earlier)
         torch.set_num_threads(self.execution.threads)
         dtype = OPERAND_TYPES[self.execution.precision]
         if fast := self.execution.engine == "fast":
