@@ -72,7 +72,7 @@ def test_data_and_theory_commands(cli, line, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     for folder in ("train/daisy", "train/rose", "test/daisy", "test/rose"):
         Path("flowers", folder).mkdir(parents=True)
-        Image.new("RGB", (8, 8), (len(folder), 0, 0)).save(f"flowers/{folder}/1.png")
+        Image.new("RGB", (8, 8), (200 + len(folder), 0, 0)).save(f"flowers/{folder}/1.png")
     status, _, err = cli(*words_of(line))
     # CIFAR cannot be downloaded here, and the error must then say which file to put where.
     assert status == 0 or (status == 2 and "cifar" in line and "Put " in err), err

@@ -101,7 +101,7 @@ def arrange(runs: Sequence[StoredRun], column_keys: Sequence[str] = ()) -> Study
     """`column_keys` count as part of the method, so that their values are compared in one row."""
     movable = {key for run in runs for key in run.record.settings} - {*ROW_KEYS, "seed"}
     for key in column_keys:
-        if key not in movable:
+        if key not in movable | paper.UNRECORDED.keys():
             raise UserError(f"--columns cannot take '{key}'. {suggest(key, movable)}")
     moved = {key for key in movable if {key, *_causes(key)} & set(column_keys)}
     joint = _decided_by_row_and_column([run.record.settings for run in runs], moved)
