@@ -155,3 +155,13 @@ def test_the_table2_preset_is_the_papers_sweep(cli):
     assert "160 finished runs." in out
     assert "covering 32 of the 88 published" in out
     assert "Missing" not in out
+
+
+def test_a_demo_in_the_folder_does_not_change_the_claims(cli):
+    for method, noisy in ("erm", 60), ("wdro", 70), ("mixup", 60), ("wdro_mix", 70):
+        write_cell(RUNS, method, 80 + SPREAD, list(noisy + SPREAD), {"steps": 100})
+        write_cell(RUNS, method, 80 + SPREAD, list(130 - noisy + SPREAD), {"dataset": "shapes"})
+    cli("report", "--no-figures")
+    assert read_table(RUNS / "report", "claims")[0]["verdict"] == "holds"
+    cli("report", "--no-figures", "dataset=shapes")
+    assert read_table(RUNS / "report", "claims")[0]["verdict"] == "fails"

@@ -164,8 +164,9 @@ def _judge(scores: Scores, setups: Sequence[Setup], scope: str, test: Test) -> l
 
 
 def _judged(scores: Scores) -> list[Setup]:
-    """The paper claims nothing about other recipes."""
-    return [setup for setup in scores.study.setups if "recipe" not in setup.settings]
+    """The paper claims nothing about other recipes, and a demo has no say beside real data."""
+    setups = [s for s in scores.study.setups if s.conditions and "recipe" not in s.settings]
+    return [setup for setup in setups if setup.settings["dataset"] != "shapes"] or setups
 
 
 def judge_claims(scores: Scores, *, by_seed: bool) -> list[Claim]:
