@@ -17,6 +17,11 @@ def replace_file(path: Path, content: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def file_in_the_way(folder: Path) -> Path | None:
+    """The file, at `folder` or above it, that keeps it from being made."""
+    return next((p for p in (folder, *folder.parents) if p.exists() and not p.is_dir()), None)
+
+
 def user_path(typed: str | os.PathLike[str]) -> Path:
     """Expands `~` as a shell does: `~name` stays as it is where there is no such user."""
     return Path(os.path.expanduser(typed))  # noqa: PTH111

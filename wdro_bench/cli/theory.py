@@ -16,7 +16,7 @@ import argparse
 from typing import Any
 
 from wdro_bench.errors import UserError, suggest
-from wdro_bench.files import user_path
+from wdro_bench.files import file_in_the_way, user_path
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "rates": {"p": [2, 4], "radii": [2.0**-k for k in range(6, 12)]},
@@ -40,9 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = _settings(args)
-    for path in (args.out, *args.out.parents):
-        if path.exists() and not path.is_dir():
-            raise UserError(f"--out: {path} is a file; give a folder")
+    if file := file_in_the_way(args.out):
+        raise UserError(f"--out: {file} is a file; give a folder")
 
     from wdro_bench.report.render import to_terminal
     from wdro_bench.theory.consistency import excess_risks

@@ -67,10 +67,6 @@ class Method(Section):
     step_multiple: Annotated[Count, Field(le=100)] | None = None
     """Train for this many times `steps`: for a baseline that is given more compute."""
 
-    @property
-    def has_own_code(self) -> bool:
-        return isinstance(self.penalty, Target) or isinstance(self.perturbation, Target)
-
     @model_validator(mode="after")
     def _keys_match_pieces(self) -> Self:
         needed = {

@@ -182,8 +182,18 @@ class RunConfig(Section):
         return min(self.total_steps, self.stop_after or self.total_steps)
 
     @property
+    def targets(self) -> dict[str, Target]:
+        """The user's own model, penalty and perturbation, by key."""
+        pieces = {
+            "model": self.model,
+            "method.penalty": self.method.penalty,
+            "method.perturbation": self.method.perturbation,
+        }
+        return {key: piece for key, piece in pieces.items() if isinstance(piece, Target)}
+
+    @property
     def has_own_code(self) -> bool:
-        return self.method.has_own_code or isinstance(self.model, Target)
+        return bool(self.targets)
 
     def uses_graph(self, engine: str) -> bool:
         """On CUDA. A graph would freeze any Python state or randomness in the user's own code."""

@@ -151,12 +151,15 @@ def _setups(keys: set[Key]) -> dict[Key, Setup]:
 def _methods(keys: set[Key], column_keys: Sequence[str]) -> dict[Key, Method]:
     namesakes = group(keys, lambda key: str(dict(key)["method"]))
     variants = group(map(dict, keys), lambda settings: base_name(settings["method"]))
+    edited = {
+        name: [key for key in _telling_keys(found) if key.endswith(SOURCE_DIGEST)]
+        for name, found in variants.items()
+    }
     titles = Counter(map(_method_title, namesakes))
     methods = {}
     for label, found in namesakes.items():
         telling = _telling_keys([dict(key) for key in found])
-        edited = [k for k in _telling_keys(variants[base_name(label)]) if k.endswith(SOURCE_DIGEST)]
-        shown = list(dict.fromkeys([*column_keys, *telling, *edited]))
+        shown = list(dict.fromkeys([*column_keys, *telling, *edited[base_name(label)]]))
         name = _method_title(label) if titles[_method_title(label)] == 1 else label
         for key in found:
             settings = dict(sorted(key))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from wdro_bench.config.targets import Target, source_digest, source_file
+from wdro_bench.config.targets import source_digest, source_file
 from wdro_bench.errors import RunError
 from wdro_bench.evaluation.evaluator import Scores
 from wdro_bench.files import replace_file
@@ -51,19 +51,12 @@ class Journal:
 
     def _keep_sources(self) -> None:
         """The user's files will be edited, and the run's model can only be rebuilt from these."""
-        config = self.job.config
-        pieces = {
-            "model": config.model,
-            "method.penalty": config.method.penalty,
-            "method.perturbation": config.method.perturbation,
-        }
-        for key, piece in pieces.items():
-            if isinstance(piece, Target):
-                name, text = source_file(piece.target)
-                # A queued job, or a worker that replaces a dead one, imports the file anew.
-                if source_digest(piece.target) != self.job.settings[key + SOURCE_DIGEST]:
-                    raise RunError(f"{name} was edited after this sweep began. Repeat the command.")
-                replace_file(self.job.folder.path / f"{key}-{name}.txt", text)
+        for key, piece in self.job.config.targets.items():
+            name, text = source_file(piece.target)
+            # A queued job, or a worker that replaces a dead one, imports the file anew.
+            if source_digest(piece.target) != self.job.settings[key + SOURCE_DIGEST]:
+                raise RunError(f"{name} was edited after this sweep began. Repeat the command.")
+            replace_file(self.job.folder.path / f"{key}-{name}.txt", text)
 
     def log(self, step: int, values: metrics.Row, *, new_row: bool) -> None:
         if new_row:

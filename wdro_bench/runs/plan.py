@@ -10,6 +10,7 @@ from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import describe
 from wdro_bench.data.subsets import check_size
 from wdro_bench.errors import RunError, UserError
+from wdro_bench.files import file_in_the_way
 from wdro_bench.records import CLEAN, Condition, DataRecord, Result, Run, Setting, run_name
 from wdro_bench.runs.folder import Failure, RunFolder, find_runs
 from wdro_bench.runs.identity import digest, folder_name, settings_of
@@ -70,7 +71,7 @@ def plan(configs: Sequence[RunConfig]) -> list[Job]:
         if any(getattr(config, key) != getattr(configs[0], key) for config in configs):
             raise UserError(f"{key} does not make a new run, so a sweep takes one value of it")
     runs_dir, described = configs[0].runs_dir, functools.cache(describe)
-    if any(path.exists() and not path.is_dir() for path in (runs_dir, *runs_dir.parents)):
+    if file_in_the_way(runs_dir):
         raise UserError(f"runs_dir={runs_dir} is not a folder")
     existing, names = _existing(runs_dir)
     jobs: dict[str, Job] = {}
