@@ -17,18 +17,22 @@ class Conv(nn.Conv2d):
         self, inputs: int, outputs: int, size: int, stride: int = 1, padding: int = 0
     ) -> None:
         super().__init__(inputs, outputs, size, stride, padding, bias=False)
-        self.geometry = (stride, stride), (padding, padding)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and self.operand_dtype:
-            return convolve(x, self.weight, Kernels(*self.geometry, self.operand_dtype))
-        return super().forward(x)
+        extras = self.bias is None, self.groups, self.dilation, self.padding_mode
+        plain = extras == (True, 1, (1, 1), "zeros")
+        if not (self.operand_dtype and plain) or isinstance(self.padding, str):
+            return super().forward(x)
+        # Also in evaluation mode, where a layer may still be trained, but without rounding.
+        dtype = self.operand_dtype if self.training else x.dtype
+        return convolve(x, self.weight, Kernels(self.stride, self.padding, dtype))
 
 
 class NormAct(nn.BatchNorm2d):
     """Batch norm, then leaky ReLU."""
 
     fast = False
+    not_in_graph = ("momentum",)
     rate: Tensor
     """The momentum as a tensor, so that one compiled step serves every value of it."""
 

@@ -32,6 +32,8 @@ class Perturbation(nn.Module):
 class Mixup(Perturbation):
     """Blend each example with its partner in the reversed batch, keeping the larger share."""
 
+    not_in_graph = ("alpha",)
+
     def __init__(self, alpha: float = 0.5) -> None:
         super().__init__()
         self.alpha = at_least(1e-6, alpha=alpha)

@@ -10,7 +10,7 @@ import logging
 import warnings
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from wdro_bench.errors import RunError
 from wdro_bench.models.layers import use_fast_layers
@@ -27,18 +27,15 @@ _compiled: dict[str, StepFunction] = {}
 
 def _kind(learner: Learner, arguments: list[Tensor]) -> str:
     """All that the graph depends on. Seeds, γ and the like are tensors, so runs can share it."""
-    modules = [
-        (type(module), {k: v for k, v in vars(module).items() if _in_graph(k, v)})
-        for module in learner.modules()
-    ]
+    modules = [(type(module), _constants(module)) for module in learner.modules()]
     tensors = [(t.shape, t.stride(), t.dtype, t.device) for t in arguments]
     return repr((modules, tensors, torch.get_num_threads()))
 
 
-def _in_graph(name: str, value: object) -> bool:
-    # The fast layers read `rate`, not `momentum`; mixup's `alpha` is used on the host.
-    plain = isinstance(value, int | float | str | tuple | torch.dtype)
-    return plain and name not in ("momentum", "alpha")
+def _constants(module: nn.Module) -> dict[str, object]:
+    """Its attributes, but for those that it lists in `not_in_graph`."""
+    apart = {*vars(nn.Module()), *getattr(module, "not_in_graph", ())} - {"training"}
+    return {name: value for name, value in vars(module).items() if name not in apart}
 
 
 def compiled_step(

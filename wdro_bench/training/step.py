@@ -51,7 +51,8 @@ class Learner(nn.Module):
         """With `muon_dtype`, convolution kernels follow Muon, computed in that type."""
         super().__init__()
         self.network, self.objective, self.muon_dtype = network.train(), objective, muon_dtype
-        self.layout = Layout(network, channels_last)
+        trained = {name: p.shape for name, p in network.named_parameters() if p.requires_grad}
+        self.layout = Layout(trained, channels_last)
 
     def forward(self, images: Tensor, labels: Tensor, draws: Tensor) -> Loss:
         return self.objective(self.network, images, labels, draws)

@@ -1,16 +1,16 @@
 """A network's trainable weights as one vector, so that an update is a few large operations."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 
+@dataclass(frozen=True)
 class Layout:
-    def __init__(self, model: nn.Module, channels_last: bool) -> None:
-        trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.shapes = {name: parameter.shape for name, parameter in trainable.items()}
-        self.channels_last = channels_last
+    shapes: dict[str, torch.Size]
+    channels_last: bool
 
     def _permuted(self, shape: torch.Size) -> bool:
         return self.channels_last and len(shape) == 4
