@@ -1,12 +1,14 @@
 """Run folders with chosen numbers, for testing whatever reads them."""
 
 import csv
+import functools
 import hashlib
 import json
 from importlib.resources import files
 
 import numpy as np
 
+from wdro_bench.data import Source, describe
 from wdro_bench.records import Result, Run
 from wdro_bench.runs.folder import RunFolder
 
@@ -33,11 +35,17 @@ PENALTY = {"method.penalty": "squared", "method.gamma": 0.004}
 METHODS = {"erm": PLAIN, "wdro": PLAIN | PENALTY, "mixup": MIXED, "wdro_mix": MIXED | PENALTY}
 
 
+@functools.cache
+def shapes():
+    return describe(Source("shapes")).fingerprint
+
+
 def write_run(root, method, seed, accuracy, settings=None, *, step=None, official=True, seconds=60):
     """`accuracy` is by level, or (shift, level, noise seed[, split]). Unfinished at `step`."""
     own = METHODS.get(method.partition("(")[0], PLAIN)
     settings = PROTOCOL | {"method": method, "seed": seed} | own | (settings or {})
-    settings.setdefault("fingerprint", f"of-{settings['dataset']}")
+    drawn = settings["dataset"] == "shapes"  # Figure 1 needs the very images
+    settings.setdefault("fingerprint", shapes() if drawn else f"of-{settings['dataset']}")
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:10]
     fields = {
         "id": digest,
@@ -100,7 +108,9 @@ def write_gradients(folder, scale, c2_factor=20.0, images=200):
     norms = scale * rng.lognormal(0, 1, (11, images)) * np.where(robust, 1, c2_factor)
     steps = np.arange(1, 11) * record.settings["steps"] // 10
     norms = norms.astype(np.float32)
-    np.savez(folder.gradients, steps=steps, norms=norms[1:], final_norms=norms[0], robust=robust)
+    arrays = {"steps": steps, "norms": norms[1:], "final_norms": norms[0]}
+    arrays |= {f"training_{name}": array for name, array in arrays.items()}
+    np.savez(folder.gradients, robust=robust, **arrays)
 
 
 def published_rows():

@@ -1,6 +1,8 @@
 """More tests of finished runs, and taking their models away."""
 
+import itertools
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +15,11 @@ from torch import nn
 
 import wdro_bench
 from wdro_bench.evaluation.attacks import make_attack
+from wdro_bench.evaluation.conditions import Outcome, with_measurement
 from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.evaluation.worst_case import worst_shift
 from wdro_bench.models.wrappers import MedianFilter
+from wdro_bench.records import Condition
 
 CPU = torch.device("cpu")
 
@@ -135,3 +139,71 @@ def test_the_median_filter_is_scipys():
     images = torch.rand(2, 3, 6, 5, generator=torch.manual_seed(0))
     expected = ndimage.median_filter(images.numpy(), (1, 1, 3, 3), mode="mirror")
     assert np.array_equal(MedianFilter()(images).numpy(), expected)
+
+
+@pytest.mark.parametrize("name", ["fgsm_linf", "pgd_linf", "fgsm_l2", "pgd_l2", "worst_case"])
+def test_attacks_are_not_blinded_by_a_saturated_loss(linear, name):
+    evaluator, images, labels, theta, margins = linear
+    evaluator.model[1].weight.mul_(1e5)
+    images, labels, margins = (array[margins > 0.02] for array in (images, labels, margins))
+    size, dual = (0.03, 1) if "linf" in name else (0.15, 2)
+    if name == "worst_case":
+        scores, _ = worst_shift(evaluator, images, labels, radius=2 * size)
+    else:
+        attack = make_attack(name, size, np.random.default_rng(0))
+        scores = evaluator.scores(images, labels, attack=attack)
+    exact = 100 * np.mean(margins > 2 * size * np.linalg.norm(theta, dual))
+    assert 0 < exact < 70 and scores.accuracy == pytest.approx(exact, abs=2 * (name == "pgd_l2"))
+
+
+class Bump(nn.Module):
+    """Wrong only while the mean pixel is within a narrow band, which a long step jumps over."""
+
+    def forward(self, x):
+        wrong = 0.1 - (x.mean((1, 2, 3)) - 0.2).abs()
+        return torch.stack([torch.zeros_like(wrong), wrong], 1)
+
+
+@pytest.mark.parametrize("sizes", itertools.permutations([0.01, 0.1, 0.4]))
+def test_a_larger_attack_never_reports_a_higher_accuracy(sizes):
+    evaluator, measured = Evaluator(Bump(), CPU), []
+    images = np.full((4, 2, 2, 1), 128, np.uint8)
+    images[0] = 153  # wrong already, and right after any long step
+    for size in sizes:
+        attack = make_attack("fgsm_linf", size, None)
+        scores = evaluator.scores(images, np.zeros(4, np.int64), attack=attack)
+        new = Outcome(scores).measurement(Condition(shift="fgsm_linf", level=size))
+        measured = with_measurement(measured, new)
+    assert {m.condition.level: m.accuracy for m in measured} == {0.01: 75, 0.1: 0, 0.4: 0}
+
+
+@pytest.mark.parametrize("other", [["stop_after=3"], ["precision=auto", "compile=false"]])
+def test_a_result_beside_another_checkpoint_is_refused(cli, other, monkeypatch):
+    """One from earlier in the run, and one from the same run on hardware that rounds otherwise."""
+    for runs, more, bfloat16 in ("runs", [], False), ("other", other, True):
+        monkeypatch.setattr("wdro_bench.training.engine.has_bfloat16", lambda _, b=bfloat16: b)
+        cli("train", *tiny.words("steps=4", f"runs_dir={runs}", *more))
+    shutil.copy(tiny.only_folder("other") / "checkpoint.pt", tiny.only_folder())
+    before = tiny.result(tiny.only_folder())
+    status, _, err = cli("evaluate", "runs", "blur=1")
+    assert status == 1 and "is not the one that the result" in err
+    with pytest.raises(RuntimeError, match="is not the one"):
+        wdro_bench.load_model("runs")
+    assert tiny.result(tiny.only_folder()) == before
+
+
+def test_what_evaluate_measured_outlives_a_lost_result(cli):
+    cli("train", *tiny.words("steps=2"))
+    cli("evaluate", "runs", "blur=1", "fgsm_linf=0.1")
+    before = tiny.result(tiny.only_folder())["measurements"]
+    (tiny.only_folder() / "result.json").unlink()
+    cli("train", *tiny.words("steps=2"))
+    assert tiny.result(tiny.only_folder())["measurements"] == before and len(before) == 6
+
+
+@pytest.mark.parametrize("copy", ["runs/a", "runs/z"])
+def test_of_two_copies_the_one_with_its_checkpoint_is_used(cli, copy):
+    cli("train", *tiny.words("steps=2"))
+    shutil.copytree(tiny.only_folder(), copy, ignore=shutil.ignore_patterns("checkpoint.pt"))
+    status, out, _ = cli("train", *tiny.words("steps=2", "noise=8%"))
+    assert status == 0 and "8% noise" in out

@@ -50,8 +50,8 @@ def assert_as_stock(layer, x, dtype):
     st.integers(0, 2),
     st.booleans(),
 )
-@example(8, 4, 8, 16, 16, 1, 2, 0, True)  # these two overran a buffer of oneDNN's under AVX2
-@example(8, 4, 8, 16, 16, 1, 2, 0, False)
+@example(8, 3, 16, 64, 64, 1, 2, 0, True)  # these two overran a buffer of oneDNN's under AVX2
+@example(8, 4, 8, 32, 32, 1, 2, 0, False)
 def test_convolution(dtype, batch, inputs, outputs, height, width, size, stride, padding, training):
     if dtype == torch.bfloat16 and not has_bfloat16(torch.device("cpu")):
         pytest.skip("this CPU has no bfloat16")

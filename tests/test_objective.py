@@ -139,3 +139,28 @@ def test_bad_arguments_are_named():
         ob.Wasserstein(-1)
     with pytest.raises(ValueError, match="norm=nan"):
         ob.Adversarial(1, norm=math.nan)
+
+
+@pytest.mark.parametrize("backward_inside", [False, True])
+def test_autocast_does_not_round_the_penalty_away(backward_inside):
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 8, 3), torch.nn.GELU(), torch.nn.Flatten(), torch.nn.Linear(288, 3)
+    model, images, labels = (
+        torch.nn.Sequential(*layers),
+        torch.rand(9, 3, 8, 8),
+        torch.arange(9) % 3,
+    )
+
+    def gradient(gamma, mixed):
+        model.zero_grad()
+        with torch.autocast("cpu", enabled=mixed):
+            loss = ob.Objective(3, penalty=ob.SquaredGradient(gamma))(model, images, labels)
+            if backward_inside:
+                loss.total.backward()
+            assert torch.is_autocast_enabled("cpu") == mixed
+        if not backward_inside:
+            loss.total.backward()
+        return torch.cat([weight.grad.flatten() for weight in model.parameters()])
+
+    ours, true = (gradient(0.004, mixed) - gradient(0, mixed) for mixed in (True, False))
+    assert (ours - true).norm() <= 1e-2 * true.norm()

@@ -9,7 +9,7 @@ from fake_runs import read_table
 
 import wdro_bench
 from wdro_bench.config.compose import compose_runs
-from wdro_bench.config.targets import source_file
+from wdro_bench.config.targets import read_source
 from wdro_bench.runs.plan import plan
 from wdro_bench.runs.signals import Stop
 from wdro_bench.runs.worker import Worker
@@ -31,7 +31,7 @@ def fresh_import(monkeypatch, tmp_path):
 
 def forget():
     sys.modules.pop("idea", None)
-    source_file.cache_clear()
+    read_source.cache_clear()
 
 
 def write_idea(role, body):

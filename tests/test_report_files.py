@@ -53,7 +53,7 @@ def test_the_page_needs_no_other_file_and_names_no_absolute_path(odd_report):
     page = (odd_report / "report.html").read_text()
     links = re.findall(r'(?:src|href)="(#|data:|[^"]*)', page)
     assert set(links) == {"#", "data:"}
-    assert links.count("data:") == len(list(odd_report.glob("*.png"))) == 7
+    assert links.count("data:") == len(list(odd_report.glob("*.png"))) == 9
     for path in odd_report.iterdir():
         assert str(odd_report.parent).encode() not in path.read_bytes()
 
@@ -106,10 +106,10 @@ def test_figures_draw_the_runs_numbers(cli, drawn):
             stored[size, method] = [dict(np.load(folder.gradients)) for folder in folders]
     outcome = cli("report")
     assert "Figure 1 is left out" in outcome.out
-    boxes, histograms, learning, by_level, by_size = drawn
+    boxes, histograms, _, _, learning, by_level, by_size = drawn
 
     wdro_last = boxes.axes[0].patches[19]
-    pooled = np.concatenate([run["norms"][-1] for run in stored[5000, "wdro"]])
+    pooled = np.concatenate([run["training_norms"][-1] for run in stored[5000, "wdro"]])
     edges = wdro_last.get_y(), wdro_last.get_y() + wdro_last.get_height()
     assert 10 ** np.array(edges) == pytest.approx(np.percentile(pooled, [25, 75]))
 

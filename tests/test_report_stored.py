@@ -43,6 +43,7 @@ def test_cells_follow_from_the_result_files(out, table, cells, choose):
         assert ours == pytest.approx((np.mean(own), np.std(own, ddof=1), p))
 
 
-def test_the_trainers_files_give_every_figure(out):
-    figures = {"figure1", "figure2", "figure3", "learning_curves", "accuracy_salt_pepper_curves"}
-    assert {path.stem for path in out.glob("*.pdf")} == figures
+def test_the_trainers_files_give_every_figure_that_they_have_numbers_for(out):
+    """They lack the authors' gradient norms, and trained on shapes that were drawn otherwise."""
+    figures = {"figure2_evaluated", "figure3_evaluated", "learning_curves"}
+    assert {path.stem for path in out.glob("*.pdf")} == {*figures, "accuracy_salt_pepper_curves"}

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pty
 import random
 import resource
 import signal
@@ -14,9 +15,12 @@ import tiny
 import torch
 
 from wdro_bench.config.compose import compose_runs
+from wdro_bench.runs import session
 from wdro_bench.runs.plan import plan
 from wdro_bench.runs.signals import Stop
 from wdro_bench.runs.supervisor import Supervisor
+from wdro_bench.runs.worker import Worker
+from wdro_bench.training.trainer import Trainer
 
 SWEEP = "method=erm,wdro_mix", "seed=1,2", "steps=150", "batch_size=3", "checkpoint_seconds=0.02"
 
@@ -209,3 +213,39 @@ def test_status_and_dry_run_show_what_is_left(cli):
     assert "Estimated time" in listed and "Estimated disk" in listed
     assert len(tiny.folders()) == 2
     assert "2 runs: 1 finished, 1 stopped" in cli("status", "runs_dir=runs").out
+
+
+@pytest.mark.parametrize(("hang_up", "status"), [(False, 0), (True, 129)])
+def test_a_sweep_whose_terminal_closes(hang_up, status):
+    """A disowned one gets no signal, and goes on."""
+    ours, theirs = pty.openpty()
+    words = tiny.words("steps=100", "seed=1,2", "checkpoint_seconds=0.02")
+    process = tiny.start("sweep", *words, stdout=theirs)
+    os.close(theirs)
+    until_it_trains(process)
+    os.close(ours)
+    if hang_up:
+        process.send_signal(signal.SIGHUP)
+    assert process.wait(timeout=120) == status
+    assert (len(list(Path("runs").rglob("result.json"))) == 2) != hang_up
+
+
+def test_runs_that_share_a_device_are_charged_by_their_own_cost(monkeypatch):
+    """A made-up device queues its work, as a GPU does: 1 s for an ERM step and 2 for WDRO."""
+    now, queued, step, read_log = [0.0], [], Trainer.step, Trainer.read_log
+
+    def wait(*_):
+        now[0] += sum(queued) + 1e-9
+        queued.clear()
+
+    monkeypatch.setattr(session.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(session, "_wait_for", wait)
+    jobs = plan(compose_runs(tiny.words("method=erm,wdro", "steps=50")))
+    assert all(job.behaviour for job in jobs)  # observing them takes steps too
+    monkeypatch.setattr(
+        Trainer, "step", lambda t: queued.append(1 + bool(t.config.method.penalty)) or step(t)
+    )
+    monkeypatch.setattr(Trainer, "read_log", lambda t: wait() or read_log(t))
+    Worker(jobs, "cpu", 2, "", lambda _: None, Stop()).run()
+    seconds = [job.folder.read().train_seconds for job in jobs]
+    assert seconds == pytest.approx([50, 100], abs=2)

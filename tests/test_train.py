@@ -24,7 +24,7 @@ def test_a_run_learns_and_records_how_it_was_made(cli):
     assert f"clean {result['accuracy']['0']:.2f}%, 1% noise" in out
     assert "Training on cpu" in out and "left" in out
     assert Path(*shlex.split(out.rpartition("Stored in ")[2])) == folder
-    assert (result["format"], result["step"]) == (1, 60)
+    assert (result["format"], result["step"]) == (2, 60)
     assert result["versions"]["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
     assert result["execution"]["engine"] == "fast"
     assert result["train_seconds"] > 0

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 CHECKOUT = Path(__file__).parents[1]
-STATE = ("step", "weights", "average", "adam_mean", "adam_square", "buffers", "probes")
+STATE = ("step", "weights", "average", "adam_mean", "adam_square", "buffers", "probes", "frozen")
 
 
 def need_torchvision():
@@ -48,7 +48,7 @@ def start(*arguments, **options):
     return subprocess.Popen(
         [sys.executable, "-m", "wdro_bench", *map(str, arguments)],
         env=environment | options.pop("env", {}),
-        stdout=subprocess.PIPE,
+        stdout=options.pop("stdout", subprocess.PIPE),
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,

@@ -1,11 +1,13 @@
 """What a run writes about itself. `docs/run-folders.md` describes the files."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
-FORMAT = 1
+FORMAT = 2
+FORMATS = range(1, FORMAT + 1)
 SALT_PEPPER = "salt_pepper"
 SOURCE_DIGEST = ".source_digest"
 """Ends the key of a digest of the file that defines a `_target_`."""
@@ -13,7 +15,15 @@ PAPER_RECIPE, PAPER_BATCH, PAPER_CROP = "paper", 64, 4
 RECIPE_KEYS = ("optimiser", "schedule", "batch_size", "lr", "image_share")
 TRAINING_COLUMNS = ("loss", "penalty", "gradient_norm", "radius", "perturbation_size")
 
+DIVERGED_LOSS = 50
+SEARCHES = ("fgsm_linf", "fgsm_l2", "pgd_linf", "pgd_l2", "worst_case")
+"""The shifts that follow the model's gradient, and whose level only limits how far."""
+REVISIONS = dict.fromkeys(SEARCHES, 2)
+"""Raise a shift's when its numbers change. Older ones are then measured again, never averaged."""
+
 Setting = str | int | float | bool
+Behaviour = dict[str, str | list[float]]
+"""What each part of a run's code did on fixed inputs. See `behaviour.py`."""
 
 
 class Record(BaseModel):
@@ -62,15 +72,22 @@ class Measurement(Record):
     """Mean cross-entropy."""
     predicted_loss: float | None = None
     """For the worst shift within a Wasserstein radius: what eq. (7) predicts."""
+    revision: int = 1
+
+    @property
+    def superseded(self) -> bool:
+        return self.revision < REVISIONS.get(self.condition.shift, 1)
 
 
 class Run(Record):
     """`run.json`: a run that has started, as of its last checkpoint."""
 
-    format: Literal[1] = 1
+    format: int = FORMAT
+    """That of the release which started the run."""
     id: str
     settings: dict[str, Setting]
     """Everything that changes the result, by dotted key. `id` is its digest."""
+    behaviour: Behaviour = {}
     config: dict[str, Any]
     data: DataRecord
     execution: Execution
@@ -95,6 +112,15 @@ class Run(Record):
             if (m.condition.shift, m.condition.split) == (SALT_PEPPER, "test")
             and (m.condition.level == 0 or m.condition.noise_seed == wanted)
         }
+
+    @property
+    def clean(self) -> Measurement | None:
+        return next((m for m in self.measurements if m.condition == CLEAN), None)
+
+    @property
+    def diverged(self) -> bool:
+        """Its test loss is finite, but far beyond that of guessing."""
+        return bool(self.clean and self.clean.loss > DIVERGED_LOSS * math.log(self.data.classes))
 
 
 class Result(Run):

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from wdro_bench import __version__
 from wdro_bench.errors import RunError, UserError, suggest
+from wdro_bench.terminal import outlive_terminal
 
 COMMANDS = {
     "train": "train one run",
@@ -66,6 +67,7 @@ def dispatch(words: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    outlive_terminal()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     # OpenMP's threads would spin for milliseconds between operations. With anything else

@@ -77,11 +77,9 @@ def run(args: argparse.Namespace) -> int:
                 _show(config, config.engine + f", each of {runs} runs" * (runs > 1), found)
             if config.engine == "fast":
                 paces[config.method.label] = found.step_seconds
-            if (
-                args.baselines
-                and config.engine == group[0].engine
-                and not config.method.perturbation
-            ):
+            # The stock step is ERM's or the squared penalty's, and no other method's.
+            stock = not config.method.perturbation and config.method.penalty in (None, "squared")
+            if args.baselines and stock and config.engine == group[0].engine:
                 for tuned in (False, True):
                     found = _apart(timing.time_stock, config, device, tuned, args.seconds)
                     _show(config, "stock PyTorch" + ", tuned" * tuned, found)

@@ -4,9 +4,11 @@ import shlex
 import sys
 from collections.abc import Sequence
 
+from wdro_bench.behaviour import described
 from wdro_bench.cli.cluster import run_on_slurm
 from wdro_bench.cli.local import run_here
 from wdro_bench.cli.options import pasteable
+from wdro_bench.runs.existing import adopt
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.survey import survey
 
@@ -18,6 +20,12 @@ def execute(jobs: Sequence[Job], words: Sequence[str], *, isolated: bool) -> int
     failures = {id: found.cause for id, found in standings.items() if found.state == "damaged"}
     left = [j for j in jobs if j.id not in failures and not j.is_done(standings[j.id].record)]
     finished = len(jobs) - len(left) - len(failures)
+    for job in jobs:
+        record = standings[job.id].record
+        if record and not record.behaviour and job.own_behaviour:
+            adopt(job.folder, job.behaviour)
+    if changes := [change for job in left for change in job.changes]:
+        print(f"Training anew, beside the stored runs. Changed since those: {described(changes)}")
     if len(jobs) > 1:
         print(f"{len(jobs)} runs: {finished} already done, {len(left)} to do")
     elif finished:

@@ -18,7 +18,8 @@ LINE_SECONDS = 30
 
 def accuracy_line(record: Run, conditions: Sequence[Condition]) -> str:
     measured = {m.condition: m.accuracy for m in record.measurements}
-    return ", ".join(f"{_name(c)} {measured[c]:.2f}%" for c in conditions if c in measured)
+    line = ", ".join(f"{_name(c)} {measured[c]:.2f}%" for c in conditions if c in measured)
+    return line + " (diverged: try a lower lr)" * record.diverged
 
 
 def _name(condition: Condition) -> str:
@@ -86,7 +87,7 @@ class Progress:
             self._line_at[job.id] = now
             each = f"{1000 * pace:.3g} ms" if pace < 0.999 else duration(pace)
             parts = [f"step {event.step}/{last}", event.text, f"{each} a step"]
-            parts.append(f"about {duration(pace * event.sharing * (last - event.step))} left")
+            parts.append(f"about {duration(pace / event.share * (last - event.step))} left")
             whole = f" (sweep: {self.finished}/{self.total} runs, {overall})" * (self.total > 1)
             self._say(job, ", ".join(filter(None, parts)) + whole)
         if sys.stderr.isatty():

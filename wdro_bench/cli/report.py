@@ -89,10 +89,12 @@ def run(args: argparse.Namespace) -> int:
         tune_noise=_level(args.tune_noise),
     )
     report = build_report(root, options)
-    write_files(out, report.files)
+    beside = write_files(out, report.files)
     print(report.terminal, end="\n\n")
+    for name, ours in beside.items():
+        print(f"{name} was edited, so it is kept as it is. This report's version is {ours}.")
     failures = report.failures if args.check else []
     for failure in failures:
         print(f"wdro-bench: {failure}", file=sys.stderr)
-    print(f"Report: {pasteable(out / PAGE)}")
+    print(f"Report: {pasteable(out / beside.get(PAGE, PAGE))}")
     return 1 if failures else 0

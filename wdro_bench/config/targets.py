@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import inspect
-import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,46 +24,76 @@ class Target(Section):
     def name(self) -> str:
         return self.target
 
+    @property
+    def names(self) -> list[str]:
+        """This `_target_` and those among its arguments."""
+        return list(_targets_in(self.model_dump()))
+
     def build(self, **offered: Any) -> Any:
         """Call the target, adding those of `offered` that its signature names."""
+        named = inspect.signature(resolve(self.target)).parameters
+        arguments = {name: value for name, value in offered.items() if name in named}
+        open_ended = any(one.kind is one.VAR_KEYWORD for one in named.values())
+        if open_ended and "num_classes" in offered and not {"classes", "num_classes"} & {*named}:
+            try:  # the builders of torchvision and timm take it among their **kwargs
+                return self._call(arguments | {"num_classes": offered["num_classes"]})
+            except UserError as error:
+                if not isinstance(error.__cause__, TypeError):
+                    raise
+        return self._call(arguments)
+
+    def _call(self, arguments: dict[str, Any]) -> Any:
         from hydra.errors import InstantiationException
         from hydra.utils import instantiate
         from torch import nn
 
-        named = inspect.signature(_resolve(self.target)).parameters
-        arguments = {name: value for name, value in offered.items() if name in named}
         try:
             built = instantiate(arguments | self.model_dump(), _convert_="all")
         except InstantiationException as error:
-            raise UserError(f"_target_ {self.target}: {error.__cause__ or error}") from error
+            cause = error.__cause__ or error
+            raise UserError(f"_target_ {self.target}: {cause}") from cause
         if isinstance(built, nn.Module) and not hasattr(built, "_modules"):
             raise UserError(f"_target_ {self.target}: its __init__ must call super().__init__()")
         return built
 
 
-def _resolve(target: str) -> Any:
+def _targets_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from [value["_target_"]] if "_target_" in value else []
+        value = list(value.values())
+    for item in value if isinstance(value, list) else []:
+        yield from _targets_in(item)
+
+
+def resolve(target: str) -> Any:
+    # What `instantiate` uses. Its public wrapper, `get_object`, also logs each failure.
+    from hydra._internal.utils import _locate
+
     try:
-        return pkgutil.resolve_name(target)
+        return _locate(target)
     except Exception as error:  # importing the user's file can raise anything
+        cause = error.__cause__ or error
         hint = (
             " Its module must be installed, or lie in the --config-dir or the current folder "
             "(from Python: on sys.path)."
-        ) * isinstance(error, ModuleNotFoundError)
+        ) * isinstance(cause, ModuleNotFoundError)
         raise UserError(
-            f"_target_ {target} cannot be imported ({type(error).__name__}: {error}).{hint}"
+            f"_target_ {target} cannot be imported ({type(cause).__name__}: {cause}).{hint}"
         ) from error
 
 
 @functools.cache
-def source_file(target: str) -> tuple[str, bytes]:
-    """The name and text of the file that defines the target, whatever its line ends."""
-    found = _resolve(target)
+def read_source(path: Path) -> bytes:
+    """As it was first read, which is when it was imported, and whatever its line ends."""
+    return path.read_bytes().replace(b"\r\n", b"\n")
+
+
+def source_path(target: str) -> Path:
     try:
-        path = Path(inspect.getfile(inspect.unwrap(found)))
+        return Path(inspect.getfile(inspect.unwrap(resolve(target))))
     except TypeError as error:
         raise UserError(f"_target_ {target} is not a class or function in a Python file") from error
-    return path.name, path.read_bytes().replace(b"\r\n", b"\n")
 
 
-def source_digest(target: str) -> str:
-    return hashlib.sha256(source_file(target)[1]).hexdigest()[:12]
+def source_digest(path: Path) -> str:
+    return hashlib.sha256(read_source(path)).hexdigest()[:12]

@@ -1,5 +1,6 @@
 """Tests a run's network under a condition."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from wdro_bench.data.noise import CORRUPTIONS, corrupt
 from wdro_bench.evaluation.attacks import ATTACKS, make_attack
 from wdro_bench.evaluation.evaluator import Evaluator, Scores
 from wdro_bench.evaluation.worst_case import worst_shift
-from wdro_bench.records import Condition, Measurement
-from wdro_bench.seeds import stream
+from wdro_bench.records import REVISIONS, SEARCHES, Condition, Measurement
+from wdro_bench.seeds import seeded, stream
 
 
 class Outcome(NamedTuple):
@@ -25,10 +26,38 @@ class Outcome(NamedTuple):
             accuracy=self.scores.accuracy,
             loss=float(self.scores.losses.mean(dtype=np.float64)),
             predicted_loss=self.predicted_loss,
+            revision=REVISIONS.get(condition.shift, 1),
         )
 
 
+def with_measurement(earlier: Sequence[Measurement], new: Measurement) -> list[Measurement]:
+    """An attack that was found at one size also counts at every larger one."""
+    every = [*(m for m in earlier if m.condition != new.condition), new]
+
+    def worst(one: Measurement) -> Measurement:
+        if one.condition.shift not in SEARCHES or one.superseded:
+            return one
+        within = [
+            other
+            for other in every
+            if not other.superseded
+            and other.condition.level <= one.condition.level
+            and other.condition.model_copy(update={"level": one.condition.level}) == one.condition
+        ]
+        found = {"accuracy": min(m.accuracy for m in within), "loss": max(m.loss for m in within)}
+        return one.model_copy(update=found)
+
+    return list(map(worst, every))
+
+
 def measure(
+    evaluator: Evaluator, data: Dataset, condition: Condition, config: RunConfig
+) -> Outcome:
+    with seeded(config.seed, "measure"):  # for a model that is random when it is tested
+        return _measure(evaluator, data, condition, config)
+
+
+def _measure(
     evaluator: Evaluator, data: Dataset, condition: Condition, config: RunConfig
 ) -> Outcome:
     shift, level = condition.shift, condition.level

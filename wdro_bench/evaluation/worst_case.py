@@ -7,7 +7,8 @@ import torch
 
 from wdro_bench.data.dataset import Images, Labels
 from wdro_bench.evaluation.evaluator import Evaluator, Scores
-from wdro_bench.objective.norms import gradient_moment
+from wdro_bench.objective.ascent import Losses, cross_entropies, log_odds
+from wdro_bench.objective.norms import gradient_moment, steepest
 
 ASCENT_STEPS = 10
 
@@ -15,23 +16,28 @@ ASCENT_STEPS = 10
 def worst_shift(
     evaluator: Evaluator, images: Images, labels: Labels, radius: float
 ) -> tuple[Scores, float]:
-    """The scores under the worst shift found, and the loss that eq. (7) predicts for it."""
+    """The highest losses and the lowest accuracy found, and the loss that eq. (7) predicts."""
     # The images share one budget: the root mean square of their distances is at most `radius`.
     shifts = torch.zeros(images.shape, device=evaluator.device).permute(0, 3, 1, 2)
     gradients = torch.empty_like(shifts)
 
-    def visit() -> Scores:
+    def visit(of: Losses = cross_entropies) -> Scores:
         return evaluator.scores(
-            images, labels, gradients=True, shifts=shifts, keep_gradients=gradients
+            images, labels, gradients=True, shifts=shifts, keep_gradients=gradients, gradient_of=of
         )
 
-    worst = visit()
-    predicted = float(worst.losses.mean()) + radius * float(gradient_moment(gradients, 2, 2))
+    visited = [visit()]
+    predicted = float(visited[0].losses.mean()) + radius * float(gradient_moment(gradients, 2, 2))
     for step in range(ASCENT_STEPS):
         if not (moment := float(gradient_moment(gradients, 2, 2))):
             break
         # The first step is eq. (7)'s own shift; later, shorter ones follow the moved gradients.
         shifts.add_(gradients, alpha=radius / moment / (1 + step) ** 0.5)
         shifts.mul_(min(1, radius / float(gradient_moment(shifts, 2, 2))))
-        worst = max(worst, visit(), key=lambda scores: float(scores.losses.mean()))
-    return worst, predicted
+        visited.append(visit())
+    # That ascent never moves an image whose loss has saturated. This shift moves each alike.
+    shifts.zero_()
+    visit(log_odds)
+    visited.append(evaluator.scores(images, labels, shifts=radius * steepest(gradients, 2)))
+    worst = max(visited, key=lambda scores: float(scores.losses.mean()))
+    return worst._replace(correct=min(visited, key=lambda s: s.accuracy).correct), predicted

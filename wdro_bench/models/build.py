@@ -1,26 +1,60 @@
-"""The network that a config names, at its initial weights."""
+"""The network that a config names, at its initial weights and ready to train."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from wdro_bench.config.schema import BuiltInModel
 from wdro_bench.config.targets import Target
 from wdro_bench.errors import UserError
 from wdro_bench.models.resnet import small_resnet
 from wdro_bench.models.wide_resnet import WideResNet
-from wdro_bench.seeds import stream
+from wdro_bench.seeds import seeded, stream
 
 
-def build_model(spec: BuiltInModel | Target, classes: int, channels: int, seed: int) -> nn.Module:
+def build_model(
+    spec: BuiltInModel | Target, classes: int, image_shape: Sequence[int], seed: int
+) -> nn.Module:
     """Drawn on the CPU, so that a seed gives the same weights on every device."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(stream(seed, "weights").integers(2**63)))
+    channels = image_shape[-1]
+    with seeded(seed, "weights"):
         if isinstance(spec, Target):
-            model = spec.build(classes=classes, num_classes=classes, channels=channels)
-            if not isinstance(model, nn.Module):
-                raise UserError(f"model._target_ {spec.target} must give a torch.nn.Module")
-            return model
+            return _own_model(spec, classes, image_shape)
         if spec.depth and spec.width:
             widths = [16 * spec.width << stage for stage in range(3)]
             return WideResNet(classes, channels, spec.depth, widths)
         return small_resnet(spec.architecture, classes, channels)
+
+
+def fixed_images(image_shape: Sequence[int], count: int = 2) -> Tensor:
+    """Inputs that are the same on every machine, for trying a network without its data."""
+    height, width, channels = image_shape
+    values = stream(0, "fixed images").uniform(-1, 1, (count, channels, height, width))
+    return torch.from_numpy(values).float()
+
+
+def _own_model(spec: Target, classes: int, image_shape: Sequence[int]) -> nn.Module:
+    model = spec.build(classes=classes, num_classes=classes, channels=image_shape[-1])
+    if not isinstance(model, nn.Module):
+        raise UserError(f"model._target_ {spec.target} must give a torch.nn.Module")
+    # Parts that the constructor put in evaluation mode stay there. A whole model in that mode is
+    # just how some libraries hand one over.
+    held = [part for part in model.modules() if model.training and not part.training]
+    model.train()
+    for part in held:
+        part.training = False
+    if not isinstance(model, torch.jit.ScriptModule):  # which takes no hooks
+        model.register_forward_hook(_logits)
+    if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
+        with torch.no_grad():
+            model(fixed_images(image_shape))
+    return model
+
+
+def _logits(model: nn.Module, inputs: object, output: Any) -> Any:
+    """An output's `logits`, or the first of several."""
+    if isinstance(output, Mapping):
+        return output.get("logits", output)
+    return getattr(output, "logits", output[0] if isinstance(output, tuple | list) else output)

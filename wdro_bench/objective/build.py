@@ -11,14 +11,14 @@ BASES = {"penalty": objective.Penalty, "perturbation": objective.Perturbation}
 
 
 def build_objective(method: Method, classes: int) -> objective.Objective:
-    pieces = {role: _piece(method, role) for role in PIECES}
+    pieces = {role: build_piece(method, role) for role in PIECES}
     built = objective.Objective(classes, smoothing=method.smoothing, **pieces)
     if trainable := [name for name, weight in built.named_parameters() if weight.requires_grad]:
         raise UserError(f"method.{trainable[0]} would never be trained. Make it a buffer.")
     return built
 
 
-def _piece(method: Method, role: str) -> Any:
+def build_piece(method: Method, role: str) -> Any:
     chosen = getattr(method, role)
     if isinstance(chosen, str):
         kind, keys = PIECES[role][chosen]

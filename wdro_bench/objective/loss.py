@@ -1,5 +1,6 @@
 """The training loss: cross-entropy on a perturbed batch, plus a penalty on its input gradient."""
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from wdro_bench.objective.ascent import input_gradient
 from wdro_bench.objective.checks import at_least
+from wdro_bench.objective.derivatives import shield_from_autocast, twice_differentiable
 from wdro_bench.objective.norms import vector_norm
 from wdro_bench.objective.penalties import Penalty
 from wdro_bench.objective.perturbations import Perturbation
@@ -37,13 +40,19 @@ class Objective(nn.Module):
         self.classes, self.penalty, self.perturbation = classes, penalty, perturbation
         self.smoothing = nn.Buffer(torch.tensor(at_least(0, 1, smoothing=smoothing)))
 
+    def kernels(self, device: torch.device) -> contextlib.AbstractContextManager[None]:
+        """Those that the model runs on. Checkpointed attention needs them for `backward` too."""
+        return contextlib.nullcontext() if self.penalty is None else twice_differentiable(device)
+
+    def targets(self, labels: Tensor, dtype: torch.dtype) -> Tensor:
+        one_hot = F.one_hot(labels, self.classes).to(dtype)
+        return (1 - self.smoothing) * one_hot + self.smoothing / self.classes
+
     def forward(
         self, model: nn.Module, images: Tensor, labels: Tensor, draws: Tensor | None = None
     ) -> Loss:
         """Without `draws`, the perturbation's randomness follows torch's global generator."""
-        targets = F.one_hot(labels, self.classes).to(images.dtype)
-        targets = (1 - self.smoothing) * targets + self.smoothing / self.classes
-        log = {}
+        targets, log = self.targets(labels, images.dtype), {}
         if self.perturbation is not None:
             if draws is None:
                 rng = np.random.default_rng(int(torch.randint(2**62, ())))
@@ -54,12 +63,15 @@ class Objective(nn.Module):
             images = moved
         if self.penalty is not None:
             images = images.detach().requires_grad_()
-        # A sum, so that each image's gradient is that of its own loss whatever the batch size.
-        summed = F.cross_entropy(model(images), targets, reduction="sum")
-        total = log["loss"] = summed / len(images)
-        if self.penalty is not None:
-            (gradient,) = torch.autograd.grad(summed, images, create_graph=True)
-            log["penalty"] = self.penalty(gradient)
-            log |= self.penalty.statistics(gradient.detach())
-            total = total + log["penalty"]
+        with self.kernels(images.device):
+            # A sum, so that each image's gradient is that of its own loss whatever the batch size.
+            summed = F.cross_entropy(model(images), targets, reduction="sum")
+            total = log["loss"] = summed / len(images)
+            if self.penalty is not None:
+                gradient = input_gradient(summed, images, create_graph=True)
+                log["penalty"] = self.penalty(gradient)
+                log |= self.penalty.statistics(gradient.detach())
+                total = total + log["penalty"]
+        if self.penalty is not None and torch.is_autocast_enabled(images.device.type):
+            shield_from_autocast(total)
         return Loss(total, {name: value.detach() for name, value in log.items()})

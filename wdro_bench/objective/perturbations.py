@@ -10,9 +10,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from wdro_bench.objective.ascent import ascend, frozen, loss_gradient
+from wdro_bench.objective.ascent import climb, cross_entropies, input_gradient, loss_gradient
 from wdro_bench.objective.checks import at_least
+from wdro_bench.objective.derivatives import twice_differentiable
 from wdro_bench.objective.norms import per_example, steepest
+from wdro_bench.objective.substitution import frozen
 
 Batch = tuple[Tensor, Tensor]
 Shape = tuple[int, ...]
@@ -90,8 +92,12 @@ class Adversarial(_InBall):
     """Move each input to raise its loss."""
 
     def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
-        search = {"size": self.size, "norm": self.norm, "steps": self.steps}
-        return ascend(frozen(model), images, targets, **search), targets  # type: ignore[arg-type]
+        moved = images
+        with frozen(model):
+            for _ in range(self.steps):
+                gradient, _ = loss_gradient(model, moved, targets)
+                moved = climb(images, moved, gradient, self.size, self.norm, self.steps)
+        return moved, targets
 
 
 class VirtualAdversarial(_InBall):
@@ -101,21 +107,20 @@ class VirtualAdversarial(_InBall):
         return rng.standard_normal(shape, dtype=np.float32)
 
     def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
-        classify, direction = frozen(model), draws
-        with torch.enable_grad():
+        direction = draws
+        with frozen(model), torch.enable_grad(), twice_differentiable(images.device):
             origin = images.detach().requires_grad_()
-            logits = classify(origin)
+            logits = model(origin)
             predicted = logits.detach().softmax(1)
             divergence = F.cross_entropy(logits, predicted, reduction="sum")
-            (slope,) = torch.autograd.grad(divergence, origin, create_graph=True)
+            slope = input_gradient(divergence, origin, create_graph=True)
             # Power iteration on the exact Hessian: bfloat16 would drown a finite difference.
             for _ in range(self.steps):
                 (curved,) = torch.autograd.grad(slope, origin, direction, retain_graph=True)
                 direction = steepest(curved, self.norm)
         ahead, behind = images + self.size * direction, images - self.size * direction
-        changes = [
-            F.cross_entropy(classify(x), predicted, reduction="none") for x in (ahead, behind)
-        ]
+        with frozen(model):
+            changes = [cross_entropies(model(x), predicted) for x in (ahead, behind)]
         return torch.where(per_example(changes[0] >= changes[1], images), ahead, behind), targets
 
 
@@ -134,7 +139,8 @@ class RobustSurrogate(Perturbation):
         self.steps = int(at_least(1, steps=steps))
 
     def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
-        classify, moved = frozen(model), images
-        for _ in range(self.steps):
-            moved = images + loss_gradient(classify, moved, targets)[0] / self.multiplier
+        moved = images
+        with frozen(model):
+            for _ in range(self.steps):
+                moved = images + loss_gradient(model, moved, targets)[0] / self.multiplier
         return moved, targets

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.contests import Contest, Sample, Scores, is_clean, runs_of
+from wdro_bench.report.results import SUPERSEDED
 from wdro_bench.report.study import Method, Setup, group, protocol_note
 from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
 from wdro_bench.report.wording import level_text, level_title, mean_and_sd, span
 
 TITLES_ACROSS = 48
 """Methods are columns while their titles fit into this many characters, and rows beyond."""
+
+STALE = "An older release measured these and may have overstated them: repeat evaluate. "
 
 Layout = tuple[list[Column], list[list[Cell | str]]]
 
@@ -100,6 +103,8 @@ def sample_cell(sample: Sample, usual_seeds: int, bold: bool = False) -> Cell:
         f"seed {run.seed}: {value:g} ({run.record.id})" for run, value in sample.values.items()
     )
     text = mean_and_sd(sample.summary) + ("" if n == usual_seeds else f" (n={n})")
+    if sample.diverged:
+        text += " (diverged)" if sample.diverged == n else f" ({sample.diverged} diverged)"
     return Cell(text, bold, "\n".join(source))
 
 
@@ -121,6 +126,7 @@ def _records(contests: Sequence[Contest], number: int | None) -> list[dict[str, 
             **contest.setup.fields,
             **method.fields,
             **({"noise_seed": contest.condition.noise_seed} if seeded else {}),
+            **({"diverged": sample.diverged} if sample.diverged else {}),
         }
         for contest in contests
         for method, sample in contest.samples.items()
@@ -175,7 +181,7 @@ def shift_table(scores: Scores, shift: str) -> Table:
         shift_file_name(shift),
         f"Test accuracy (%) under {shift_title(shift)}, by level",
         *make_grid(scores, contests, shift).methods_stacked(),
-        _caption(contests, "highest"),
+        STALE * shift.endswith(SUPERSEDED) + _caption(contests, "highest"),
         _records(contests, None),
     )
 

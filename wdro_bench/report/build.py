@@ -133,7 +133,7 @@ def _summary(
     lines = [line + (f" Gaps are listed in {missing.name}.csv." if missing.rows else "")]
     if copied := sum(bool(run.copies) for run in runs):
         lines.append(f"Found in more than one folder and counted once: {count(copied, 'run')}.")
-    lines += [*version_notes(run.record for run in runs), protocol_note(runs)]
+    lines += [*version_notes(runs), protocol_note(runs)]
     if not filters and (progress := coverage(runs)):
         lines.append(progress)
     lines.append(tally(matches) if matches else "No cell can be set beside the published ones.")

@@ -18,9 +18,10 @@ from wdro_bench.report.study import Method, Setup, base_name, group, protocol_no
 from wdro_bench.report.table import Cell, Column, Table
 from wdro_bench.report.traces import (
     QUARTILES,
+    TRAINING,
     Gradients,
-    final_percentile,
     gradient_setup,
+    percentiles,
     read_gradients,
 )
 from wdro_bench.report.wording import condition_title, listing
@@ -32,7 +33,10 @@ Checks = list[tuple[str, Answer]]
 
 WINS = "Under noise, a penalised method beats both unpenalised ones in every row of Table 2."
 SMALLER_DROPS = "Penalised methods drop less than unpenalised ones at every level of Table 3."
-LOWER_QUARTILES = "The penalty lowers all three quartiles of the gradient norm."
+LOWER_QUARTILES = (
+    "The penalty lowers the first and third quartiles of the gradient norm throughout training."
+)
+CLAIMED_QUARTILES = "lower quartile", "upper quartile"
 C1_BELOW_C2 = "The median gradient norm is lower in C1 than in C2."
 
 VERDICTS = {True: "holds", False: "fails", None: "too little data"}
@@ -79,7 +83,11 @@ def _players(setup: Setup) -> dict[str, Method]:
 def _exceeds(contest: Contest, higher: str, lower: str, test: Test) -> Answer:
     samples = {name: contest.samples.get(m) for name, m in _players(contest.setup).items()}
     a, b = samples.get(higher), samples.get(lower)
-    return _positive(test(a.by_seed, b.by_seed)) if a and b else None
+    return (
+        _positive(test(a.by_seed, b.by_seed))
+        if a and b and not (a.diverged or b.diverged)
+        else None
+    )
 
 
 def _place(contest: Contest) -> str:
@@ -103,10 +111,16 @@ def _smaller_drops(contests: Iterable[Contest], test: Test) -> Checks:
 
 def _lower_quartiles(gradients: dict[str, dict[int, Gradients]], test: Test) -> Checks:
     checks: Checks = []
-    for (penalised, twin), (name, q) in product(paper.UNPENALISED_TWIN.items(), QUARTILES.items()):
-        a, b = (final_percentile(gradients.get(m, {}), q) for m in (twin, penalised))
-        answer = _positive(test(a, b)) if a and b else None
-        checks.append((f"the {name} of {paper.METHOD_TITLES[penalised]}", answer))
+    steps = sorted(
+        {int(s) for by_seed in gradients.values() for g in by_seed.values() for s in g.steps}
+    )
+    for (penalised, twin), name in product(paper.UNPENALISED_TWIN.items(), CLAIMED_QUARTILES):
+        a, b = (percentiles(gradients.get(m, {}), QUARTILES[name]) for m in (twin, penalised))
+        for step in steps:
+            answer = _positive(test(a[step], b[step])) if step in a and step in b else None
+            checks.append(
+                (f"the {name} of {paper.METHOD_TITLES[penalised]} at step {step:,}", answer)
+            )
     return checks
 
 
@@ -148,13 +162,12 @@ def _judge(scores: Scores, setups: Sequence[Setup], scope: str, test: Test) -> l
         _lacking([c.setup for c in contests]) if contests else "Nothing is measured under noise."
         for contests in (noisy, drops)
     )
-    gradients, on_gradients = {}, "No run has gradient norms."
-    if setup := gradient_setup(setups):
-        by_method = read_gradients(setup)
+    gradients, on_gradients = {}, "No run has gradient norms on the authors' measure."
+    if (setup := gradient_setup(setups)) and (by_method := read_gradients(setup, TRAINING)):
         gradients = {name: by_method[m] for name, m in _players(setup).items() if m in by_method}
-        on_gradients = f"At the end of training on {setup.title()}. {_lacking([setup])}"
+        on_gradients = f"On {setup.title()}. {_lacking([setup])}"
     wins, smaller = _wins_under_noise(noisy, test), _smaller_drops(drops, test)
-    lower = _lower_quartiles(gradients, test) if setup else []
+    lower = _lower_quartiles(gradients, test)
     return [
         _claim(WINS, scope, wins, "Rows", on_rows),
         _claim(SMALLER_DROPS, scope, smaller, "Comparisons", on_drops),
@@ -194,7 +207,8 @@ def claims_table(scores: Scores, claims: Sequence[Claim], *, by_seed: bool) -> T
         "A claim holds when every comparison in it is significant at 5% over seeds "
         f"({'paired' if by_seed else 'Welch'} tests), and fails when one is significantly "
         "reversed. Penalised: WDRO and WDRO+MIX. C1: the test images "
-        "classified correctly both clean and under 1% noise; C2: all others. "
+        "classified correctly both clean and under 1% noise; C2: all others, at the end of "
+        f"training. Gradient norms are on {TRAINING.meaning}. "
         + protocol_note(run for setup in _judged(scores) for run in setup.all_runs if run.finished),
         [
             {"runs": c.scope, "claim": c.statement, "verdict": c.verdict, "evidence": c.evidence}

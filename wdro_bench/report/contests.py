@@ -25,6 +25,10 @@ class Sample:
         return summarise(self.values.values())
 
     @cached_property
+    def diverged(self) -> int:
+        return sum(run.diverged for run in self.values)
+
+    @cached_property
     def by_seed(self) -> dict[int, float]:
         return {run.seed: value for run, value in self.values.items()}
 
@@ -40,7 +44,8 @@ class Contest:
     def best(self) -> Method:
         """Of equal means, the one with most seeds."""
         sign = -1 if self.metric == "drop" else 1
-        summaries = {method: sample.summary for method, sample in self.samples.items()}
+        sound = {m: sample for m, sample in self.samples.items() if not sample.diverged}
+        summaries = {method: sample.summary for method, sample in (sound or self.samples).items()}
         return max(summaries, key=lambda m: (sign * summaries[m].mean, summaries[m].n))
 
     @cached_property
@@ -52,6 +57,7 @@ class Contest:
     def bold(self) -> set[Method]:
         """Nothing is bold unless the best method and a rival both have two seeds or more."""
         rivals = {m: d for m, d in self.against_best.items() if d.error is not None}
+        rivals = {m: d for m, d in rivals.items() if not self.samples[m].diverged}
         level = {m for m, d in rivals.items() if d.estimate == 0 or (d.error and not d.significant)}
         return {self.best, *level} if rivals else set()
 

@@ -11,7 +11,7 @@ from wdro_bench.report.drawing import method_styles
 from wdro_bench.report.paper_figures import figure1, gradient_figures
 from wdro_bench.report.study_figures import tuning_figure, worst_case_figure
 from wdro_bench.report.style import styled
-from wdro_bench.report.traces import gradient_setup
+from wdro_bench.report.traces import MEASURES, gradient_setup
 from wdro_bench.report.tuning import Choice
 from wdro_bench.report.worst_case import Rise
 
@@ -30,12 +30,12 @@ class Figures:
 def draw_figures(scores: Scores, choices: list[Choice], rises: list[Rise]) -> Figures:
     figures, styles = Figures(), method_styles(scores.study)
     _add_figure1(figures, scores)
-    if setup := gradient_setup(scores.study.setups):
-        figures.pictures += gradient_figures(setup, styles)
-    else:
-        figures.omissions.append(
-            "Figures 2 and 3 are left out: no finished run has gradient norms."
-        )
+    setup = gradient_setup(scores.study.setups)
+    papers, others = (gradient_figures(setup, m, styles) if setup else [] for m in MEASURES)
+    figures.pictures += papers + others
+    if not papers:
+        lacking = "gradient norms" + " on the authors' measure" * bool(others)
+        figures.omissions.append(f"Figures 2 and 3 are left out: no finished run has {lacking}.")
     levels = (level_chart(scores, shift) for shift in scores.shifts)
     for chart in (learning_chart(scores.study), *levels, size_chart(scores)):
         figures.pictures += draw_chart(chart, styles)

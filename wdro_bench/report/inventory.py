@@ -7,11 +7,17 @@ from itertools import product
 from wdro_bench.durations import duration
 from wdro_bench.records import total_steps
 from wdro_bench.report.accuracy_tables import make_grid, sample_cell
+from wdro_bench.report.as_run import split_equally
 from wdro_bench.report.contests import Scores, runs_of
 from wdro_bench.report.results import StoredRun, condition_order
 from wdro_bench.report.study import ROW_KEYS, Method, Setup, Study, group, protocol_note
 from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
 from wdro_bench.report.wording import condition_title, listing, show, value_order
+
+ESTIMATED = (
+    "Times are estimates for runs in format 1 that shared a GPU: their measured total, divided in "
+    "proportion to each run's passes through the network. "
+)
 
 Row = list[Cell | str]
 
@@ -61,6 +67,7 @@ def cost_table(scores: Scores) -> Table:
         rows,
         "Training time is the mean per run, without start-up, compilation and measuring. "
         "Compare times only on equal hardware under equal load. "
+        + ESTIMATED * any(split_equally(run.record) for run in runs_of(scores.table2))
         + protocol_note(runs_of(scores.table2)),
         records,
     )

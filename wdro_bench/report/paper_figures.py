@@ -16,6 +16,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from wdro_bench import data
 from wdro_bench.data.noise import salt_and_pepper
+from wdro_bench.errors import UserError
 from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report import paper
 from wdro_bench.report.document import Picture
@@ -23,7 +24,7 @@ from wdro_bench.report.drawing import Styles, panels
 from wdro_bench.report.results import StoredRun
 from wdro_bench.report.study import Method, Setup, group, protocol_note
 from wdro_bench.report.style import COLUMN_WIDTH, figure_files, plain
-from wdro_bench.report.traces import Gradients, read_gradients
+from wdro_bench.report.traces import TRAINING, Gradients, Measure, read_gradients
 from wdro_bench.report.wording import level_title, span
 
 EXAMPLES = 3
@@ -44,7 +45,10 @@ def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
         path=Path(path) if path else None,
         mirror=dataset.get("mirror", False),
     )
-    images = data.load(source, download=False).test_images[:EXAMPLES]
+    loaded = data.load(source, download=False)
+    if loaded.record.fingerprint != run.record.data.fingerprint:
+        raise UserError(f"{path or source.name} is no longer the data that these runs trained on.")
+    images = loaded.test_images[:EXAMPLES]
     columns = [0, *levels]
     height = 0.25 + COLUMN_WIDTH * len(images) / len(columns) * images.shape[1] / images.shape[2]
     figure = Figure(figsize=(COLUMN_WIDTH, height))
@@ -55,7 +59,8 @@ def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
         for panel, image in zip(axes, salt_and_pepper(images, level, run.seed), strict=True):
             panel.imshow(image, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
             panel.set_axis_off()
-    name = paper.DATASET_TITLES.get(run.record.data.name, run.record.data.name)
+    name = str(run.record.settings["dataset"])
+    name = paper.DATASET_TITLES.get(name, name)
     return Picture(
         "figure1",
         "Figure 1. Salt-and-pepper noise",
@@ -65,8 +70,17 @@ def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
     )
 
 
-def gradient_figures(setup: Setup, styles: Styles) -> list[Picture]:
-    gradients = {m: list(by_seed.values()) for m, by_seed in read_gradients(setup).items()}
+def gradient_figures(setup: Setup, measure: Measure, styles: Styles) -> list[Picture]:
+    """The paper's two on its own measure, and their counterparts on any other."""
+    gradients = {m: list(by_seed.values()) for m, by_seed in read_gradients(setup, measure).items()}
+    if not gradients:
+        return []
+
+    def named(number: int, title: str) -> tuple[str, str]:
+        if measure is TRAINING:
+            return f"figure{number}", f"Figure {number}. {title}"
+        return f"figure{number}_{measure.name}", f"{title}, for the {measure.name} model"
+
     # A method shares its panel with those that perturb alike: its unpenalised twin, for one.
     alike = group(gradients, lambda method: method.settings.get("method.perturbation"))
     sets = [
@@ -78,21 +92,19 @@ def gradient_figures(setup: Setup, styles: Styles) -> list[Picture]:
     sets = sets[:MOST_PANELS]
     runs = [run for method in gradients for run in setup.runs[method] if run.finished]
     context = (
-        f"{setup.title()}; the evaluated model; seeds pooled "
+        f"Taken on {measure.meaning}. {setup.title()}; seeds pooled "
         f"({span(map(len, gradients.values()))} per method).{cut} {protocol_note(runs)}"
     )
     first = next(iter(gradients.values()))[0]
     return [
         Picture(
-            "figure2",
-            "Figure 2. Input gradients during training",
+            *named(2, "Input gradients during training"),
             f"The ℓ∞ norm of the loss's gradient in the input, over {first.norms.shape[1]:,} test "
             "images. Boxes: the quartiles. Whiskers: the 5th and 95th percentiles. " + context,
             figure_files(_boxes(sets, gradients, styles)),
         ),
         Picture(
-            "figure3",
-            "Figure 3. Input gradients at the end of training",
+            *named(3, "Input gradients at the end of training"),
             f"Smoothed histograms of the same norm over {len(first.robust):,} test images, each "
             "with unit area. C1: classified correctly both clean and under 1% noise. C2: all "
             "others. " + context,

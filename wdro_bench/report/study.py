@@ -4,17 +4,18 @@ Two runs share a setup and a method only if they differ in nothing but the seed.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
 from wdro_bench.errors import UserError, suggest
-from wdro_bench.records import RECIPE_KEYS, SOURCE_DIGEST, Condition, Setting
+from wdro_bench.records import DIVERGED_LOSS, RECIPE_KEYS, Condition, Run, Setting
 from wdro_bench.report import paper
 from wdro_bench.report.results import StoredRun
 from wdro_bench.report.table import NOTHING, Column, Value
-from wdro_bench.report.wording import listing, show, value_order
+from wdro_bench.report.versions import is_version_key
+from wdro_bench.report.wording import count, listing, show, value_order
 
 Settings = Mapping[str, Setting]
 Key = frozenset[tuple[str, Setting]]
@@ -24,6 +25,7 @@ K = TypeVar("K")
 ROW_KEYS = ("dataset", "train_size")
 FOLLOWS_FROM: dict[str, tuple[str, ...]] = {
     "fingerprint": ("dataset",),
+    "engine": ("model",),
     "precision": ("engine",),
     **dict.fromkeys(RECIPE_KEYS, ("recipe",)),
     **dict.fromkeys(paper.DECAYS, ("steps", "recipe", "image_share", "batch_size")),
@@ -103,7 +105,7 @@ def arrange(runs: Sequence[StoredRun], column_keys: Sequence[str] = ()) -> Study
     for key in column_keys:
         if key not in movable | paper.UNRECORDED.keys():
             raise UserError(f"--columns cannot take '{key}'. {suggest(key, movable)}")
-    moved = {key for key in movable if {key, *_causes(key)} & set(column_keys)}
+    moved = {key for key in movable if _with_causes(key) & set(column_keys)}
     joint = _decided_by_row_and_column([run.record.settings for run in runs], moved)
     ignored = {"seed", *joint.difference(column_keys)}
 
@@ -152,7 +154,7 @@ def _methods(keys: set[Key], column_keys: Sequence[str]) -> dict[Key, Method]:
     namesakes = group(keys, lambda key: str(dict(key)["method"]))
     variants = group(map(dict, keys), lambda settings: base_name(settings["method"]))
     edited = {
-        name: [key for key in _telling_keys(found) if key.endswith(SOURCE_DIGEST)]
+        name: [key for key in _telling_keys(found) if is_version_key(key)]
         for name, found in variants.items()
     }
     titles = Counter(map(_method_title, namesakes))
@@ -193,6 +195,10 @@ def _causes(key: str) -> tuple[str, ...]:
     return FOLLOWS_FROM.get(key) or (key.rpartition(".")[0],)
 
 
+def _with_causes(key: str) -> set[str]:
+    return {key}.union(*(_with_causes(cause) for cause in _causes(key) if cause))
+
+
 def _follows(every: Sequence[Settings], key: str, causes: Sequence[str]) -> bool:
     """Whether settings that agree in `causes` also agree in `key`."""
     pairs = {(tuple(map(s.get, causes)), s.get(key)) for s in every}
@@ -217,7 +223,28 @@ def group(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def protocol_note(runs: Iterable[StoredRun]) -> str:
-    """The sentence that ends a caption: whether these runs follow the paper, and if not, where."""
+    """The end of a caption: what is mixed in its numbers, and where its runs leave the paper."""
+    runs = list(runs)
+    return " ".join([*_mixtures([run.record for run in runs]), _departures(runs)])
+
+
+def _mixtures(records: list[Run]) -> Iterator[str]:
+    chosen = Counter(
+        r.execution.precision for r in records if r.settings.get("precision") == "auto"
+    )
+    if len(chosen) > 1:
+        yield (
+            f"Under precision=auto, {count(chosen['bf16'], 'run')} trained in bfloat16 and "
+            f"{chosen['fp32']:,} in float32."
+        )
+    if diverged := sum(record.diverged for record in records):
+        yield (
+            f"{count(diverged, 'run')} diverged: the clean test loss is over {DIVERGED_LOSS} times "
+            "that of guessing. A mean with such a run is never bold or chosen."
+        )
+
+
+def _departures(runs: list[StoredRun]) -> str:
     found = [paper.departures(run.record) for run in runs]
     if not any(found):
         return "Run under the paper's protocol."

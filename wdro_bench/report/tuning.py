@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from wdro_bench.errors import UserError
-from wdro_bench.records import SALT_PEPPER, SOURCE_DIGEST, Condition
+from wdro_bench.records import SALT_PEPPER, Condition
 from wdro_bench.report.accuracy_tables import sample_cell
 from wdro_bench.report.contests import Sample, Scores, is_clean
 from wdro_bench.report.study import Method, Setup, Study, base_name, group, protocol_note
 from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
+from wdro_bench.report.versions import is_version_key
 from wdro_bench.report.wording import level_title, listing
 
 
@@ -29,12 +30,12 @@ class Choice:
     @property
     def chosen(self) -> Candidate:
         """Of equals, the first, which has the smallest value."""
-        return max(self.candidates, key=lambda candidate: candidate.noisy.summary.mean)
+        return max(self.candidates, key=lambda c: (not c.noisy.diverged, c.noisy.summary.mean))
 
 
 def _family(method: Method) -> tuple[Value, ...]:
     """Variants compete if they share a name and the version of the user's code."""
-    versions = (value for key, value in method.settings.items() if key.endswith(SOURCE_DIGEST))
+    versions = (value for key, value in method.settings.items() if is_version_key(key))
     return base_name(method.settings["method"]), *versions
 
 

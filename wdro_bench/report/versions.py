@@ -1,24 +1,40 @@
-"""Runs that were trained from different versions of one of the user's files."""
+"""Runs that were trained by different versions of the code."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from wdro_bench.records import SOURCE_DIGEST, Result, Run
+from wdro_bench.behaviour import REVISION, described
+from wdro_bench.records import SOURCE_DIGEST, Result
 from wdro_bench.report.wording import count
 
+if TYPE_CHECKING:
+    from wdro_bench.report.results import StoredRun
 
-def version_notes(runs: Iterable[Run]) -> list[str]:
-    """A sentence for each `_target_` whose file changed between finished runs."""
+
+def is_version_key(key: str) -> bool:
+    return key.endswith(SOURCE_DIGEST) or key.rpartition(".")[2] == REVISION
+
+
+def version_notes(stored: Sequence["StoredRun"]) -> list[str]:
+    """A sentence for each `_target_` whose file changed between finished runs, and for the rest."""
     versions: dict[tuple[str, object], Counter[object]] = defaultdict(Counter)
-    finished = (run for run in runs if isinstance(run, Result))
+    finished = (run.record for run in stored if isinstance(run.record, Result))
     for run in sorted(finished, key=lambda run: run.finished):
         for key, digest in run.settings.items():
             if key.endswith(SOURCE_DIGEST):
                 versions[key, run.settings.get(key.removesuffix(SOURCE_DIGEST))][digest] += 1
-    return [
+    notes = [
         f"The file that defines {target} changed between runs. Its versions, oldest first: "
         + ", ".join(f"{digest} ({count(number, 'run')})" for digest, number in found.items())
         + f". They differ in {key}."
         for (key, target), found in versions.items()
         if len(found) > 1
     ]
+    if revised := [run for run in stored if run.finished and run.changes]:
+        parts = described(sorted(name for run in revised for name in run.changes))
+        notes.append(
+            f"The computation changed between runs or since our release, in: {parts}. "
+            f"A {REVISION} number keeps the later {count(len(revised), 'run')} apart."
+        )
+    return notes

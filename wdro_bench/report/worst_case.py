@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from wdro_bench.records import CLEAN
 from wdro_bench.report.contests import Scores
+from wdro_bench.report.results import SUPERSEDED
 from wdro_bench.report.stats import Summary, summarise
 from wdro_bench.report.study import Method, Setup, protocol_note
 from wdro_bench.report.table import Column, Table
@@ -26,6 +27,8 @@ class Rise(NamedTuple):
 
 
 def rises(scores: Scores) -> list[Rise]:
+    shifts = {contest.condition.shift for contest in scores.accuracy}
+    shown = "worst_case" if "worst_case" in shifts else "worst_case" + SUPERSEDED
     return [
         Rise(
             contest.setup,
@@ -34,6 +37,7 @@ def rises(scores: Scores) -> list[Rise]:
             *map(summarise, zip(*losses, strict=True)),
         )
         for contest in scores.accuracy
+        if contest.condition.shift == shown
         for method, sample in contest.samples.items()
         if (
             losses := [

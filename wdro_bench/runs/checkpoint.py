@@ -9,7 +9,7 @@ import torch
 
 from wdro_bench.errors import RunError
 from wdro_bench.files import replace_file
-from wdro_bench.records import FORMAT
+from wdro_bench.records import FORMAT, FORMATS, Run
 from wdro_bench.runs.folder import RunFolder
 
 
@@ -38,6 +38,12 @@ def load_checkpoint(folder: RunFolder, run_id: str) -> dict[str, Any]:
         ) from error
     if not isinstance(content, dict) or content.get("id") != run_id:
         raise RunError(f"{path} belongs to another run. Put the right checkpoint there.")
-    if content["format"] != FORMAT:
+    if content["format"] not in FORMATS:
         raise RunError(f"{path} has format {content['format']}: upgrade wdro-bench")
     return content
+
+
+def is_checkpoint_of(saved: dict[str, Any], record: Run) -> bool:
+    """The same run may also have been saved earlier, or trained apart on another machine."""
+    inside = Run.model_validate(saved["run"])
+    return (inside.step, inside.clean) == (record.step, record.clean)

@@ -1,5 +1,6 @@
 """How long runs will take and how much disk they need, without importing torch."""
 
+import re
 import shutil
 import statistics
 from collections import defaultdict
@@ -21,8 +22,8 @@ def _model_size(name: str) -> tuple[float, float]:
     """A model of the user's own is taken for the paper's."""
     if name in KNOWN_MODELS:
         return KNOWN_MODELS[name]
-    depth, _, width = name.removeprefix("wrn").partition("_")
-    layers, channels = ((int(depth) - 4) / 3, 16 * int(width)) if width.isdigit() else (8, 32)
+    wrn = re.fullmatch(r"wrn(\d+)_(\d+)", name)
+    layers, channels = ((int(wrn[1]) - 4) / 3, 16 * int(wrn[2])) if wrn else (8, 32)
     # Each stage doubles the channels and quarters the positions, so all three cost alike.
     first_stage = 9 * channels**2 * (layers - 0.5)
     return 3 * 32 * 32 * first_stage, (1 + 4 + 16) * first_stage

@@ -11,9 +11,9 @@ class Event(NamedTuple):
     text: str = ""
     step: int = 0
     seconds_per_step: float = 0
-    """The run's share of its device's time."""
-    sharing: int = 1
-    """How many runs are on that device."""
+    """Of the run's share of its device's time."""
+    share: float = 1
+    """How large that share is."""
 
 
 Listener = Callable[[Event], None]

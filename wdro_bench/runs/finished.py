@@ -6,26 +6,65 @@ import torch
 from torch import nn
 
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.data import Dataset
-from wdro_bench.errors import UserError
-from wdro_bench.evaluation.conditions import measure
+from wdro_bench.config.targets import Target
+from wdro_bench.data import Dataset, load
+from wdro_bench.errors import RunError, UserError
+from wdro_bench.evaluation.conditions import measure, with_measurement
 from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.files import user_path
-from wdro_bench.models.build import build_model
 from wdro_bench.models.wrappers import FromUnitRange, as_tested
-from wdro_bench.records import Result, Run
-from wdro_bench.runs.checkpoint import load_checkpoint
+from wdro_bench.records import CLEAN, Result, Run
+from wdro_bench.runs.checkpoint import is_checkpoint_of, load_checkpoint
 from wdro_bench.runs.folder import RunFolder, find_runs
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.signals import Stop
 from wdro_bench.runs.stored import stored_config
+from wdro_bench.training.saved import fixed_outputs, frozen_weights, rebuilt
+
+CPU = torch.device("cpu")
+ROUNDING = 2e-3
+"""How far float32 on another device may move a network's logits or loss."""
 
 
-def _evaluated_model(folder: RunFolder, record: Run, config: RunConfig) -> nn.Module:
+def evaluated_model(
+    folder: RunFolder,
+    record: Run,
+    config: RunConfig,
+    device: torch.device = CPU,
+    data: Dataset | None = None,
+) -> nn.Module:
+    """The very network that `record` describes, or a RunError."""
     saved = load_checkpoint(folder, record.id)
-    model = build_model(config.model, record.data.classes, saved["channels"], config.seed)
-    model.load_state_dict(saved["average"] | saved["buffers"], strict=False)
-    return as_tested(model, config.method)
+    if not is_checkpoint_of(saved, record):
+        raise RunError(
+            f"{folder.checkpoint} (step {saved['step']}) is not the one that the result beside it "
+            "was measured on. Copy the run's folder again, or delete result.json and repeat the "
+            "run's command."
+        )
+
+    def build() -> nn.Module:
+        return rebuilt(config, record.data.classes, saved, "average", device)
+
+    def computes_as_it_did(network: nn.Module) -> bool:
+        if (outputs := saved.get("outputs")) is not None:
+            shape = *saved["image_size"], saved["channels"]
+            # A model that is random when it is tested draws other numbers on another device.
+            now, other = (fixed_outputs(network, shape, seed) for seed in (0, 1))
+            return not (now - outputs).norm() > ROUNDING * outputs.norm() + 5 * (now - other).norm()
+        if not (own and record.clean and (data or frozen_weights(network))):
+            return True
+        # Format 1 has neither outputs nor frozen weights, so its test is repeated.
+        tested = Evaluator(as_tested(network, config.method), device)
+        again = measure(tested, data or load(config.source), CLEAN, config).measurement(CLEAN)
+        return abs(again.loss - record.clean.loss) <= ROUNDING * (record.clean.loss + ROUNDING)
+
+    own, network = isinstance(config.model, Target), build()
+    if not computes_as_it_did(network):
+        raise RunError(
+            f"{config.model.name} no longer gives the outputs that it gave in {folder.path}. A "
+            "file or library that it uses has changed since: restore that."
+        )
+    return as_tested(build() if own else network, config.method)  # running may have changed it
 
 
 def load_model(run: str | os.PathLike[str], *, trust: bool = False) -> nn.Module:
@@ -39,14 +78,14 @@ def load_model(run: str | os.PathLike[str], *, trust: bool = False) -> nn.Module
     if not isinstance(record := folders[0].read(), Result):
         raise UserError(f"{run} has not finished. Repeat its command to resume it.")
     config = stored_config(record, {}, trusted=trust)
-    return nn.Sequential(FromUnitRange(), _evaluated_model(folders[0], record, config)).eval()
+    return nn.Sequential(FromUnitRange(), evaluated_model(folders[0], record, config)).eval()
 
 
 def measure_more(job: Job, record: Run, data: Dataset, device: torch.device, stop: Stop) -> None:
     """Add the job's conditions to its result, one at a time so that a stop loses none."""
-    evaluator = Evaluator(_evaluated_model(job.folder, record, job.config), device)
+    evaluator = Evaluator(evaluated_model(job.folder, record, job.config, device, data), device)
     for condition in job.unmeasured(record):
         with stop.at_once():
             measured = measure(evaluator, data, condition, job.config).measurement(condition)
-        record = record.model_copy(update={"measurements": [*record.measurements, measured]})
-        job.folder.write(record)
+        measurements = with_measurement(record.measurements, measured)
+        job.folder.write(record := record.model_copy(update={"measurements": measurements}))

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from wdro_bench.errors import RunError
 from wdro_bench.files import replace_file
-from wdro_bench.records import FORMAT, Result, Run
+from wdro_bench.records import FORMATS, Result, Run
 
 RUN, RESULT = "run.json", "result.json"
 AnyRun = TypeVar("AnyRun", bound=Run)
@@ -50,9 +50,10 @@ class RunFolder:
         return self._read(RUN, Run)
 
     def write(self, record: Run) -> None:
-        finished = isinstance(record, Result)
-        text = record.model_dump_json(indent=2) + "\n"
-        replace_file(self.path / (RESULT if finished else RUN), text)
+        """A result goes into both files, so that either can stand in for the other."""
+        replace_file(self.path / RUN, record.model_dump_json(indent=2, exclude={"finished"}) + "\n")
+        if isinstance(record, Result):
+            replace_file(self.path / RESULT, record.model_dump_json(indent=2) + "\n")
 
     def failure(self) -> Failure | None:
         try:
@@ -72,7 +73,7 @@ class RunFolder:
         path = self.path / name
         try:
             fields = json.loads(path.read_bytes())
-            if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
+            if isinstance(fields, dict) and fields.get("format", 1) not in FORMATS:
                 raise RunError(f"{path} has format {fields['format']}: upgrade wdro-bench")
             return kind.model_validate(fields)
         except FileNotFoundError:

@@ -9,7 +9,7 @@ from typing import Any
 
 from wdro_bench.config.compose import flatten
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.config.targets import Target, source_digest
+from wdro_bench.config.targets import Target, source_digest, source_path
 from wdro_bench.records import PAPER_CROP, RECIPE_KEYS, SOURCE_DIGEST, DataRecord, Setting
 
 COPIED = {"seed", "steps", "engine", "validation_size", "recipe", *RECIPE_KEYS}
@@ -40,7 +40,7 @@ def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
         values["model"] = config.model.name
     for key in [key for key in values if key.endswith("._target_")]:
         owner, target = key.removesuffix("._target_"), values.pop(key)
-        values |= {owner: target, owner + SOURCE_DIGEST: source_digest(target)}
+        values |= {owner: target, owner + SOURCE_DIGEST: source_digest(source_path(target))}
     return {k: _scalar(v) for k, v in sorted(values.items())}
 
 

@@ -1,19 +1,24 @@
 """All that a run has recorded so far, and the files in its folder that hold it."""
 
+import contextlib
 import io
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from wdro_bench.config.targets import source_digest, source_file
+from wdro_bench.behaviour import with_behaviour
+from wdro_bench.config.imports import own_files
+from wdro_bench.config.targets import read_source, source_path
+from wdro_bench.data.dataset import Indices
 from wdro_bench.errors import RunError
 from wdro_bench.evaluation.evaluator import Scores
 from wdro_bench.files import replace_file
-from wdro_bench.records import SOURCE_DIGEST, Execution, Measurement, Result, Run
+from wdro_bench.records import Execution, Measurement, Result, Run
 from wdro_bench.runs import metrics, provenance
-from wdro_bench.runs.checkpoint import save_checkpoint
+from wdro_bench.runs.checkpoint import is_checkpoint_of, save_checkpoint
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.tensorboard import Board
 
@@ -28,11 +33,17 @@ class Journal:
         self._keep_sources()
         if saved:
             # A resumed run may be asked for other test conditions.
-            self.record = Run.model_validate(saved["run"] | {"config": config})
+            record = Run.model_validate(saved["run"] | {"config": config})
+            self.record = with_behaviour(record, job.behaviour)
+            # What `evaluate` added is not in the checkpoint, and outlives a lost result.json.
+            with contextlib.suppress(RunError):
+                if (last := folder.read_start()) and is_checkpoint_of(saved, last):
+                    self.record = self.record.model_copy(update={"measurements": last.measurements})
         else:
             self.record = Run(
                 id=job.id,
                 settings=job.settings,
+                behaviour=job.behaviour,
                 config=config,
                 data=job.data,
                 execution=execution,
@@ -45,6 +56,8 @@ class Journal:
         self.rows: list[metrics.Row] = saved["rows"] if saved else []
         self.unlogged: list[list[float]] = saved["unlogged"] if saved else []
         self.probes: dict[int, torch.Tensor] = saved["probes"] if saved else {}
+        self.training_probes: dict[int, torch.Tensor] = (saved or {}).get("training_probes", {})
+        self.outputs: torch.Tensor | None = (saved or {}).get("outputs")
         self.train_seconds = self.record.train_seconds
         self.measure_seconds = self.record.measure_seconds
         self._board = Board(folder.path, self.record.step) if job.config.tensorboard else None
@@ -52,11 +65,15 @@ class Journal:
     def _keep_sources(self) -> None:
         """The user's files will be edited, and the run's model can only be rebuilt from these."""
         for key, piece in self.job.config.targets.items():
-            name, text = source_file(piece.target)
-            # A queued job, or a worker that replaces a dead one, imports the file anew.
-            if source_digest(piece.target) != self.job.settings[key + SOURCE_DIGEST]:
-                raise RunError(f"{name} was edited after this sweep began. Repeat the command.")
-            replace_file(self.job.folder.path / f"{key}-{name}.txt", text)
+            defining = source_path(piece.target)
+            # Only code about tensors: a file of settings may hold passwords, and runs get shared.
+            files = {
+                f"{module}.py": path
+                for module, path in own_files(piece).items()
+                if path != defining.resolve() and b"torch" in read_source(path)
+            }
+            for name, path in (files | {defining.name: defining}).items():
+                replace_file(self.job.folder.path / f"{key}-{name}.txt", read_source(path))
 
     def log(self, step: int, values: metrics.Row, *, new_row: bool) -> None:
         if new_row:
@@ -82,18 +99,30 @@ class Journal:
         }
         self.log(step, {"test_images": self.job.data.test_images} | accuracy, new_row=new_row)
 
-    def write_gradients(self, clean: Scores, noisy: Scores, probed_images: int) -> None:
-        norms = {step: probe.numpy() for step, probe in self.probes.items()}
-        norms[self.record.step] = clean.norms[:probed_images]
-        buffer = io.BytesIO()
-        np.savez_compressed(
-            buffer,
-            steps=list(norms),
-            norms=np.stack(list(norms.values())),
-            final_norms=clean.norms,
-            robust=clean.correct & noisy.correct,
-        )
-        replace_file(self.job.folder.gradients, buffer.getvalue())
+    def log_probe(self, step: int, scores: Scores, training_norms: NDArray[np.float32]) -> None:
+        self.probes[step] = torch.from_numpy(scores.norms)
+        self.training_probes[step] = torch.from_numpy(training_norms)
+        row = {"test_images": len(scores.correct), "accuracy": scores.accuracy}
+        self.log(step, row, new_row=False)
+
+    def write_gradients(
+        self, clean: Scores, training_norms: NDArray[np.float32], noisy: Scores, sample: Indices
+    ) -> None:
+        """Nothing for a model without an input gradient. `sample` is what was probed on the way."""
+        arrays: dict[str, Any] = {"robust": clean.correct & noisy.correct}
+        for prefix, probes, final in [
+            ("", self.probes, clean.norms),
+            ("training_", self.training_probes, training_norms),
+        ]:
+            if final.size:
+                norms = {step: found.numpy() for step, found in probes.items() if len(found)}
+                norms[self.record.step] = final[sample]
+                arrays[f"{prefix}steps"] = list(norms)
+                arrays[f"{prefix}norms"] = np.stack(list(norms.values()))
+                arrays[f"{prefix}final_norms"] = final
+        if clean.norms.size:
+            np.savez_compressed(buffer := io.BytesIO(), **arrays)
+            replace_file(self.job.folder.gradients, buffer.getvalue())
 
     def write(self, state: dict[str, Any], execution: Execution) -> None:
         """The checkpoint first: the other files can be rebuilt from it. The result last."""
@@ -106,7 +135,8 @@ class Journal:
             "measurements": self.measurements_at(step),
         }
         self.record = record = self.record.model_copy(update=update)
-        log = {"rows": self.rows, "unlogged": self.unlogged, "probes": self.probes}
+        log: dict[str, Any] = {"rows": self.rows, "unlogged": self.unlogged, "probes": self.probes}
+        log |= {"training_probes": self.training_probes, "outputs": self.outputs}
         save_checkpoint(folder, record.id, state | log | {"run": record.model_dump(mode="json")})
         replace_file(folder.metrics, metrics.as_csv(self.rows))
         if record.measurements and step == self.job.config.total_steps:

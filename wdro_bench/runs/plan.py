@@ -1,19 +1,31 @@
 """Turns configs into jobs: which run each one is, where it lives and what is left to do."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from wdro_bench.behaviour import changes_since, described, differences
 from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.targets import source_digest, source_path
 from wdro_bench.data import describe
 from wdro_bench.data.subsets import check_size
 from wdro_bench.errors import RunError, UserError
 from wdro_bench.files import file_in_the_way
-from wdro_bench.records import CLEAN, Condition, DataRecord, Result, Run, Setting, run_name
-from wdro_bench.runs.folder import Failure, RunFolder, find_runs
-from wdro_bench.runs.identity import digest, folder_name, settings_of
+from wdro_bench.observe import Observer, built_in_behaviour
+from wdro_bench.records import (
+    CLEAN,
+    SOURCE_DIGEST,
+    Behaviour,
+    Condition,
+    DataRecord,
+    Result,
+    Run,
+    Setting,
+    run_name,
+)
+from wdro_bench.runs.existing import Existing
+from wdro_bench.runs.folder import Failure, RunFolder
+from wdro_bench.runs.identity import digest, settings_of
 
 SHARED_KEYS = (
     "runs_dir",
@@ -36,6 +48,10 @@ class Job:
     conditions: tuple[Condition, ...]
     earlier_failure: Failure | None
     """As the job was planned. It is retried; a newer one is another worker's, and is not."""
+    own_behaviour: Behaviour | None = None
+    """That of the user's code, as the job was planned. None for a job that only measures."""
+    changes: tuple[str, ...] = ()
+    """What has changed since an earlier run with these settings, if that is why this one is new."""
 
     @functools.cached_property
     def id(self) -> str:
@@ -45,8 +61,29 @@ class Job:
     def name(self) -> str:
         return run_name(self.settings)
 
+    @property
+    def behaviour(self) -> Behaviour:
+        own = self.own_behaviour
+        return {} if own is None else built_in_behaviour(self.config) | own
+
+    def check_unchanged(self) -> None:
+        """A queued job, or a worker that replaces a dead one, imports and reads its files anew."""
+        changed = differences(self.behaviour, Observer()(self.config, self.data.classes))
+        for key, piece in self.config.targets.items():
+            path = source_path(piece.target)
+            if source_digest(path) != self.settings[key + SOURCE_DIGEST]:
+                changed = [path.name]
+        if changed:
+            what = described(changed)
+            raise RunError(f"{what} was edited after this sweep began. Repeat the command.")
+
+    def check_record(self, record: Run | None) -> None:
+        """Another copy of the sweep, with other code, may have begun this run since the plan."""
+        if record and (changed := changes_since(record, self.behaviour)):
+            raise RunError(f"it was begun with another {described(changed)}. Repeat the command.")
+
     def unmeasured(self, record: Run) -> list[Condition]:
-        measured = {measurement.condition for measurement in record.measurements}
+        measured = {m.condition for m in record.measurements if not m.superseded}
         return [condition for condition in self.conditions if condition not in measured]
 
     def is_done(self, record: Run | None) -> bool:
@@ -70,38 +107,24 @@ def plan(configs: Sequence[RunConfig]) -> list[Job]:
     for key in SHARED_KEYS:
         if any(getattr(config, key) != getattr(configs[0], key) for config in configs):
             raise UserError(f"{key} does not make a new run, so a sweep takes one value of it")
-    runs_dir, described = configs[0].runs_dir, functools.cache(describe)
+    runs_dir, record_of = configs[0].runs_dir, functools.cache(describe)
     if file_in_the_way(runs_dir):
         raise UserError(f"runs_dir={runs_dir} is not a folder")
-    existing, names = _existing(runs_dir)
+    existing, observe = Existing(runs_dir), Observer()
     jobs: dict[str, Job] = {}
     for config in configs:
-        data = described(config.source)
+        data = record_of(config.source)
         if config.dataset.name == "own":  # renaming the file must not orphan its runs
-            data = data.model_copy(update={"name": names.get(data.fingerprint, data.name)})
+            name = existing.names.setdefault(data.fingerprint, data.name)
+            data = data.model_copy(update={"name": name})
         if config.train_size:
             check_size(config.train_size, data)
-        settings = settings_of(config, data)
-        folder = existing.get(digest(settings)) or RunFolder(runs_dir / folder_name(settings))
-        job = Job(config, data, settings, folder, conditions_of(config), folder.failure())
+        settings, own = settings_of(config, data), observe(config, data.classes)
+        ours = built_in_behaviour(config) if settings in existing else {}  # may import torch
+        settings, folder, changes = existing.place(settings, ours | own)
+        conditions = conditions_of(config)
+        job = Job(config, data, settings, folder, conditions, folder.failure(), own, changes)
         if twin := jobs.get(job.id):
             job = replace(twin, conditions=tuple(dict.fromkeys(twin.conditions + job.conditions)))
         jobs[job.id] = job
     return list(jobs.values())
-
-
-def _existing(runs_dir: Path) -> tuple[dict[str, RunFolder], dict[str, str]]:
-    """Runs by id, wherever they have been moved, and their data sets' names by fingerprint."""
-    found, names = [], {}
-    for folder in find_runs(runs_dir):
-        # A damaged run is still claimed, so that its job reports it and does not start afresh.
-        rank, id = (0, 0), folder.path.name.rpartition("-")[2]
-        for read in folder.read, folder.read_start:
-            with contextlib.suppress(RunError):
-                if record := read():
-                    rank, id = (record.step, len(record.measurements)), record.id
-                    names[record.data.fingerprint] = record.data.name
-                break
-        found.append((rank, id, folder))
-    # Of merged copies, the furthest counts.
-    return {id: folder for _, id, folder in sorted(found, key=lambda entry: entry[0])}, names

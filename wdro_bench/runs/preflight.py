@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from wdro_bench.config.shifts import CORRUPTED
-from wdro_bench.data import load
+from wdro_bench.data import Dataset, load
 from wdro_bench.data.corruptions import load_corrupted
 from wdro_bench.errors import UserError, require
+from wdro_bench.records import SEARCHES, Result
 from wdro_bench.runs.plan import Job
+from wdro_bench.runs.survey import survey
 
 
 def check_jobs(jobs: Sequence[Job]) -> None:
@@ -24,8 +26,23 @@ def check_jobs(jobs: Sequence[Job]) -> None:
         for shift in {c.shift for job in mine for c in job.conditions}:
             if shift.startswith(CORRUPTED):
                 load_corrupted(source, shift.partition(".")[2], 1, data.test_labels)
-        own = {repr((c.model, c.method)): c for c in configs if c.has_own_code}
-        for config in own.values():
-            from wdro_bench.runs.own_code import check_own_code  # imports torch
+        if own := [job for job in mine if job.config.has_own_code]:
+            _check_own_code(own, data)
 
-            check_own_code(config, data)
+
+def _check_own_code(jobs: Sequence[Job], data: Dataset) -> None:
+    """Once for each kind of run: a strength or a seed makes no difference to what can work."""
+    from wdro_bench.runs.rehearsal import check_attackable, rehearse  # imports torch
+
+    to_train, to_attack = {}, {}
+    for job in jobs:
+        config, record = job.config, survey(job.folder).record
+        if not isinstance(record, Result):
+            pieces = config.method.penalty, config.method.perturbation
+            to_train[repr((config.model, [getattr(p, "target", p) for p in pieces]))] = job
+        elif any(condition.shift in SEARCHES for condition in job.unmeasured(record)):
+            to_attack[repr(config.model)] = job, record
+    for job in to_train.values():
+        rehearse(job, data)
+    for job, record in to_attack.values():
+        check_attackable(job, record, data)

@@ -1,25 +1,28 @@
 """One run in the hands of one worker: trains it, measures it and saves it, each when it is due."""
 
+import contextlib
+import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 
 from wdro_bench.data import Dataset
 from wdro_bench.evaluation.conditions import Outcome, measure
-from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.records import CLEAN, Condition, Execution
 from wdro_bench.runs import metrics
 from wdro_bench.runs.checkpoint import load_checkpoint
 from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.journal import Journal
 from wdro_bench.runs.plan import Job
+from wdro_bench.runs.probe import evaluator_of, probe, probe_order, probed_images
 from wdro_bench.runs.signals import Stop
+from wdro_bench.training.saved import fixed_outputs
 from wdro_bench.training.trainer import Trainer
 
 FIGURE_3_NOISE = 0.01
-# Probing one test image per 640 trained on costs under 2% of the run.
-TRAINED_PER_PROBED, FEWEST_PROBED = 640, 250
+STEPS_TIMED_ALONE = 15
 STEPS_BEFORE_ESTIMATE = {"cpu": 5, "cuda": 100}
 
 
@@ -37,6 +40,7 @@ class Session:
     ) -> None:
         self.job, self.data, self.tell, self.stop = job, data, tell, stop
         config, folder = job.config, job.folder
+        job.check_unchanged()
         saved = load_checkpoint(folder, job.id) if folder.checkpoint.exists() else None
         first = Execution.model_validate(saved["first_execution"]) if saved else None
         self.trainer = Trainer(config, data, device, first)
@@ -49,6 +53,11 @@ class Session:
         self.log_steps = metrics.evenly_spaced(config.total_steps, metrics.LOG_POINTS)
         self.probe_steps = metrics.evenly_spaced(config.total_steps, metrics.PROBE_POINTS)
         self.probe_steps.remove(config.total_steps)  # the final test stands in for it
+        self._order, self._probed = probe_order(config, data), probed_images(config)
+        self._shape = data.train_images.shape[1:]
+        self._alone: list[float] = []
+        self.step_cost = 1e-9
+        """Seconds for a step with the device to itself; next to nothing until one is timed."""
         if self.step < config.last_step:
             self._announce()
             self.trainer.accelerate(self._say)
@@ -87,66 +96,72 @@ class Session:
             self._train(sharing)
         due = time.monotonic() - self._saved_at >= config.checkpoint_seconds
         if due or self.step == config.last_step:
+            with _charged_to(sharing):
+                self.journal.unlogged += self.trainer.read_log()
             self.save()
         return False
 
     def _train(self, sharing: Sequence["Session"]) -> None:
-        started, journal = time.perf_counter(), self.journal
-        self.trainer.step()
-        logging, kind = self.step in self.log_steps, self.trainer.device.type
-        steps = self.step - self._start[0]
-        # Reading the log waits for the device, which costs a CPU nothing.
-        reading = logging or kind == "cpu" or steps == STEPS_BEFORE_ESTIMATE[kind]
-        if reading:
-            journal.unlogged += self.trainer.read_log()
-        # Whoever waits for a shared GPU waits for the work of all, so all share the time.
-        share = (time.perf_counter() - started) / len(sharing)
-        for session in sharing:
-            session.journal.train_seconds += share
+        journal, kind = self.journal, self.trainer.device.type
+        timed = len(self._alone) < STEPS_TIMED_ALONE
+        if timed:
+            with _charged_to(sharing):
+                _wait_for(self.trainer.device)
+        with _charged_to([self] if timed else sharing):
+            began = time.perf_counter()
+            self.trainer.step()
+            if timed:
+                _wait_for(self.trainer.device)
+                self._alone.append(time.perf_counter() - began)
+                self.step_cost = statistics.median(self._alone)
+            logging, steps = self.step in self.log_steps, self.step - self._start[0]
+            # Reading the log waits for the device, which costs a CPU nothing.
+            reading = logging or kind == "cpu" or steps == STEPS_BEFORE_ESTIMATE[kind]
+            if reading:
+                journal.unlogged += self.trainer.read_log()
         if logging:
             journal.log_training(self.step)
         if reading and steps >= STEPS_BEFORE_ESTIMATE[kind]:
             loss = journal.rows[-1].get("loss") if journal.rows else None
             pace = (journal.train_seconds - self._start[1]) / steps
             text = "" if loss is None else f"loss {loss:.3f}"
-            self.tell(Event("progress", self.job.id, text, self.step, pace, len(sharing)))
+            share = self.step_cost / sum(session.step_cost for session in sharing)
+            self.tell(Event("progress", self.job.id, text, self.step, pace, share))
 
-    def _probed_images(self) -> int:
-        config = self.job.config
-        return max(FEWEST_PROBED, config.total_steps * config.batch_size // TRAINED_PER_PROBED)
-
-    def _measure(
-        self, count: int | None, conditions: list[Condition], *, gradients: bool
-    ) -> dict[Condition, Outcome]:
-        """Clean scores on the first `count` test images, and each condition's on all."""
-        started, data = time.perf_counter(), self.data
+    @contextlib.contextmanager
+    def _measuring(self) -> Iterator[None]:
+        started = time.perf_counter()
         with self.stop.at_once():
-            evaluator = Evaluator(self.trainer.evaluated_model(), self.trainer.device)
-            clean = data.test_images[:count], data.test_labels[:count]
-            scored = {CLEAN: Outcome(evaluator.scores(*clean, gradients=gradients))}
-            for condition in conditions:
-                if condition not in scored:
-                    scored[condition] = measure(evaluator, data, condition, self.job.config)
+            yield
         self.journal.measure_seconds += time.perf_counter() - started
-        return scored
 
     def _probe(self) -> None:
-        clean = self._measure(self._probed_images(), [], gradients=True)[CLEAN].scores
-        self.journal.probes[self.step] = torch.from_numpy(clean.norms)
-        row = {"test_images": len(clean.correct), "accuracy": clean.accuracy}
-        self.journal.log(self.step, row, new_row=False)
+        with self._measuring():
+            _, scores, training = probe(self.trainer, self._order[: self._probed])
+        self.journal.log_probe(self.step, scores, training)
 
     def _conclude(self) -> None:
         """Measure on the whole test set, at the run's end or at `stop_after`."""
         job, journal, finished = self.job, self.journal, self.step == self.job.config.total_steps
         figure = Condition(level=FIGURE_3_NOISE, noise_seed=job.config.noise_seed)
-        kept = [measurement.condition for measurement in journal.measurements_at(self.step)]
-        wanted = list(dict.fromkeys([*kept, *job.conditions]))
-        scored = self._measure(None, wanted + [figure] * finished, gradients=finished)
-        journal.log_measurements(self.step, [scored[one].measurement(one) for one in wanted])
+        kept = [m for m in journal.measurements_at(self.step) if m.condition not in job.conditions]
+        scored = {}
+        with self._measuring():
+            if finished:
+                evaluator, clean, training = probe(self.trainer, self._order)
+                scored[CLEAN] = Outcome(clean)
+            else:
+                evaluator = evaluator_of(self.trainer)
+            for condition in [*job.conditions, *[figure] * finished]:
+                if condition not in scored:
+                    scored[condition] = measure(evaluator, self.data, condition, job.config)
+            if finished:
+                journal.outputs = fixed_outputs(self.trainer.network("average"), self._shape)
+        measured = [scored[condition].measurement(condition) for condition in job.conditions]
+        journal.log_measurements(self.step, measured + kept)
         if finished:
-            scores = scored[CLEAN].scores, scored[figure].scores
-            journal.write_gradients(*scores, self._probed_images())
+            sample = np.sort(self._order[: self._probed])
+            journal.write_gradients(clean, training, scored[figure].scores, sample)
         self._write()
 
     def save(self) -> None:
@@ -154,9 +169,23 @@ class Session:
             self._write()
 
     def _write(self) -> None:
-        started = time.perf_counter()
-        self.journal.unlogged += self.trainer.read_log()
-        self.journal.train_seconds += time.perf_counter() - started
+        with _charged_to([self]):
+            self.journal.unlogged += self.trainer.read_log()
         state = self.trainer.state_dict() | {"first_execution": self.first_execution.model_dump()}
         self.journal.write(state, self.trainer.execution)
         self._saved_at, self._saved_step = time.monotonic(), self.step
+
+
+def _wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+@contextlib.contextmanager
+def _charged_to(sessions: Sequence[Session]) -> Iterator[None]:
+    """Whoever waits for a shared GPU waits for the work of all, so each pays by its step's cost."""
+    started = time.perf_counter()
+    yield
+    rate = (time.perf_counter() - started) / sum(session.step_cost for session in sessions)
+    for session in sessions:
+        session.journal.train_seconds += rate * session.step_cost

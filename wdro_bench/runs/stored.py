@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.config.targets import Target, source_digest
+from wdro_bench.config.targets import Target, source_digest, source_path
 from wdro_bench.config.validation import validate
 from wdro_bench.errors import UserError
 from wdro_bench.records import SOURCE_DIGEST, Run
@@ -41,7 +41,7 @@ def stored_config(record: Run, changes: Mapping[str, Any], *, trusted: bool) -> 
                 f"this run's model is built by {target}, which would be imported and called. "
                 "If you trust it, say so with --trust (trust=True in Python)."
             )
-        if source_digest(target) != record.settings["model" + SOURCE_DIGEST]:
+        if source_digest(source_path(target)) != record.settings["model" + SOURCE_DIGEST]:
             raise UserError(
                 f"the file that defines {target} has changed since this run. Restore it from the "
                 "copy in the run's folder."

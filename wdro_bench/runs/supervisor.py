@@ -16,6 +16,7 @@ from wdro_bench.runs.devices import runs_at_once
 from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.signals import Stop
+from wdro_bench.terminal import outlive_terminal
 
 
 def _work(device: str, slots: int, command: str, pipe: Connection) -> None:
@@ -29,6 +30,7 @@ def _work(device: str, slots: int, command: str, pipe: Connection) -> None:
         with contextlib.suppress(ConnectionError):  # an orphan must still save its run
             pipe.send(event)
 
+    outlive_terminal()  # the user's code may print
     with Stop() as stop:
         jobs = pipe.recv()
         threading.Thread(target=stop_with_parent, daemon=True).start()

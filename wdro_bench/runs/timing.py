@@ -94,11 +94,10 @@ def time_stock(config: RunConfig, device: str, tuned: bool, seconds: float) -> T
         torch.from_numpy(array[: config.batch_size]).to(where)
         for array in (data.train_images, data.train_labels)
     )
-    model = build_model(config.model, data.record.classes, pixels.shape[3], config.seed)
-    step = stock_step(model, to_input(pixels), labels, config.method.gamma, tuned)
+    model = build_model(config.model, data.record.classes, pixels.shape[1:], config.seed)
+    step, how = stock_step(model, to_input(pixels), labels, config.method.gamma, tuned)
     step()
     started = time.perf_counter() - began
-    how = "bf16, compiled" if tuned and not config.method.gamma else "fp32"
     return Timing(_pace(step, where, seconds), started, _peak_bytes(where), how)
 
 
@@ -106,7 +105,7 @@ def time_evaluation(config: RunConfig, device: str, plain: bool, seconds: float)
     """Images a second, for accuracy and for gradient norms. `plain` is a stock float32 loop."""
     where, data = torch.device(device), load(config.source)
     images, labels = data.test_images[:TEST_IMAGES], data.test_labels[:TEST_IMAGES]
-    model = build_model(config.model, data.record.classes, images.shape[3], config.seed)
+    model = build_model(config.model, data.record.classes, images.shape[1:], config.seed)
     if plain:
         torch.backends.cudnn.benchmark = True
         model = model.to(where).eval().requires_grad_(False)

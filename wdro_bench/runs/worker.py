@@ -85,6 +85,7 @@ class Worker:
 
     def _start(self, slot: Slot, job: Job) -> None:
         record, failure = job.folder.read(), job.folder.failure()
+        job.check_record(record)
         if not job.is_done(record):
             if failure and failure != job.earlier_failure:
                 return self._release(slot, Event("failed", job.id, failure.cause))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data.batches import BatchPlan, Indices
 from wdro_bench.objective import Perturbation
-from wdro_bench.seeds import stream
+from wdro_bench.seeds import seeded, stream
 from wdro_bench.training.step import Feed, rates
 
 # A perturbation may draw a number for every input value, so large batches take shorter blocks.
@@ -59,7 +59,8 @@ class Feeder:
     def _prepare(self, number: int) -> Feed:
         config, first = self.config, number * self.length + 1
         rng = stream(config.seed, "perturbation", number)
-        draws = [self.perturbation.draw(rng, self.shape) for _ in range(self.length)]
+        with seeded(config.seed, "draws", number):  # in case `draw` passes over `rng`
+            draws = [self.perturbation.draw(rng, self.shape) for _ in range(self.length)]
         schedule = [
             rates(
                 step,

@@ -1,7 +1,7 @@
 """A run's network and optimiser, advanced one step at a time."""
 
-import copy
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,18 +12,18 @@ from wdro_bench.data import Dataset
 from wdro_bench.errors import RunError
 from wdro_bench.models.build import build_model
 from wdro_bench.models.layers import set_norm_decay, use_fast_layers
-from wdro_bench.models.wrappers import as_tested
 from wdro_bench.objective.build import build_objective
+from wdro_bench.objective.derivatives import refuse_autocast
 from wdro_bench.records import TRAINING_COLUMNS, Execution
-from wdro_bench.seeds import stream
+from wdro_bench.seeds import seeded
+from wdro_bench.training.attributes import Attributes, has_tensor, restore
 from wdro_bench.training.compiler import compiled_step
 from wdro_bench.training.cuda_graph import graphed_step
 from wdro_bench.training.engine import settle
 from wdro_bench.training.feeder import Feeder
 from wdro_bench.training.hardware import full_float32, prepare_process
-from wdro_bench.training.step import VECTORS, Learner, StepFunction
-
-OPERAND_TYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+from wdro_bench.training.saved import Weights, frozen_weights, load_network, load_tensors, rebuilt
+from wdro_bench.training.step import VECTORS, Feed, Learner, State, StepFunction
 
 
 class Trainer:
@@ -35,21 +35,34 @@ class Trainer:
         data: Dataset,
         device: torch.device,
         earlier: Execution | None = None,
+        network: nn.Module | None = None,
     ) -> None:
+        """`network` takes the place of the config's model."""
         prepare_process(config, device)
-        self.config, self.device, self.steps_done = config, device, 0
+        self.config, self.data, self.device, self.steps_done = config, data, device, 0
         classes, image_shape = data.record.classes, data.train_images.shape[1:]
-        network = build_model(config.model, classes, image_shape[2], config.seed)
+        if network is None:
+            network = build_model(config.model, classes, image_shape, config.seed)
         set_norm_decay(network, config.decay("norm_decay"))
         self.execution = settle(config, device, network, image_shape[0] * image_shape[1], earlier)
         torch.set_num_threads(self.execution.threads)
-        dtype = OPERAND_TYPES[self.execution.precision]
+        bfloat16 = self.execution.precision == "bf16"
+        dtype = torch.bfloat16 if bfloat16 else next(network.parameters()).dtype
         if fast := self.execution.engine == "fast":
             use_fast_layers(network, dtype)
-        objective = build_objective(config.method, classes)
+        with seeded(config.seed, "objective"):
+            objective = build_objective(config.method, classes)
+        if config.has_own_code and config.method.penalty:
+            refuse_autocast(network)
         muon_dtype = dtype if config.optimiser == "muon" else None
         self.learner = Learner(network, objective, fast, muon_dtype).to(device)
-        self.state = self.learner.initial_state()
+        self.learner.live = config.has_own_code
+        self.state = self.learner.initial_state() | dict(self.learner.named_buffers())
+        watched = {"attributes": network, "objective_attributes": objective}
+        self.attributes = {
+            key: Attributes(part, device) for key, part in watched.items() if config.has_own_code
+        }
+        self._lost_attributes = False
         # The whole set, whatever the subset, so that every training size shares one graph.
         self.images = torch.from_numpy(data.train_images).to(device)
         self.labels = torch.from_numpy(data.train_labels).to(device)
@@ -64,9 +77,7 @@ class Trainer:
         example = self.state, self.images, self.labels, self.feeder[self.steps_done]
         if self.execution.compiled:
             try:
-                self._step = compiled_step(
-                    self.learner, *example, shared=not self.config.has_own_code
-                )
+                self._step = self._compiled(*example)
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # no compiler, no Python headers, no Triton, …
@@ -76,15 +87,26 @@ class Trainer:
         if self.device.type == "cuda" and self.config.uses_graph(self.execution.engine):
             self._step = graphed_step(self._step, *example)
 
+    def _compiled(self, state: State, images: Tensor, labels: Tensor, feed: Feed) -> StepFunction:
+        if not self.config.has_own_code:
+            return compiled_step(self.learner, state, images, labels, feed, shared=True)
+        # Tracing runs the user's code, which may change its modules. So it gets spare ones.
+        spare = Trainer(self.config, self.data, self.device, self.execution)
+        spare.load_state_dict(self.state_dict())
+        spare.learner.live = False
+        step = compiled_step(spare.learner, state, images, labels, feed, shared=False)
+        if changed := spare._changed_attributes():
+            raise RunError(f"it would freeze {changed[0]}, which changes from step to step")
+        return step
+
     @full_float32()
     def step(self) -> None:
         """Queue one step. On CUDA this does not wait for the device."""
-        if self.config.has_own_code:
-            # Dropout and the like then follow (seed, step) too.
-            seed = stream(self.config.seed, "torch", self.steps_done).integers(2**63)
-            torch.manual_seed(int(seed))
         feed = self.feeder[self.steps_done]
-        self._unread.append(self._step(self.state, self.images, self.labels, feed))
+        # Dropout and the like then follow (seed, step) too.
+        generators = seeded(self.config.seed, "torch", self.steps_done)
+        with generators if self.config.has_own_code else contextlib.nullcontext():
+            self._unread.append(self._step(self.state, self.images, self.labels, feed))
         self.steps_done += 1
 
     def read_log(self) -> list[list[float]]:
@@ -102,36 +124,52 @@ class Trainer:
             )
         return log.tolist()
 
-    def evaluated_model(self) -> nn.Module:
-        """A copy of the network with the averaged weights and the live running statistics."""
-        model = copy.deepcopy(self.learner.network)
-        average = self.learner.layout.unpack(self.state["average"])
-        model.load_state_dict(average | self._buffers("network."), strict=False)
-        return as_tested(model, self.config.method)
+    def network(self, weights: Weights) -> nn.Module:
+        """A network of its own, with these weights and the live running statistics."""
+        saved, classes = self._saved([weights]), self.data.record.classes
+        return rebuilt(self.config, classes, saved, weights, self.device)
 
-    def _buffers(self, prefix: str) -> dict[str, Tensor]:
-        named = self.state.items()
-        return {name.removeprefix(prefix): t for name, t in named if name.startswith(prefix)}
+    def _saved(self, vectors: Sequence[str]) -> dict[str, Any]:
+        network, objective = self.learner.network, self.learner.objective
+        groups = {name: self.learner.layout.unpack(self.state[name].cpu()) for name in vectors}
+        groups |= {
+            "frozen": {n: p for n, p in network.named_parameters() if n not in groups[vectors[0]]},
+            "buffers": dict(network.named_buffers()),
+            "objective": dict(objective.named_buffers()) | frozen_weights(objective),
+        }
+        _, height, width, channels = self.images.shape
+        return (
+            {"step": self.steps_done, "image_size": [height, width], "channels": channels}
+            | {key: watched.saved() for key, watched in self.attributes.items()}
+            | {group: {n: _plain(t) for n, t in named.items()} for group, named in groups.items()}
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """Plain CPU tensors by name, the same whatever the engine or device."""
-        layout = self.learner.layout
-        groups = {name: layout.unpack(self.state[name].cpu()) for name in VECTORS}
-        groups |= {"buffers": self._buffers("network."), "objective": self._buffers("objective.")}
         if not all(self.state[name].isfinite().all() for name in VECTORS):
             raise RunError(f"the weights are not finite at step {self.steps_done}. Try a lower lr.")
-        return {"step": self.steps_done, "channels": self.images.shape[3]} | {
-            group: {
-                name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-                for name, tensor in tensors.items()
-            }
-            for group, tensors in groups.items()
-        }
+        if self._lost_attributes and (changed := self._changed_attributes()):
+            raise RunError(
+                f"it keeps state in {changed[0]}, which its checkpoint in format 1 does not hold. "
+                "Delete the run's folder to train it again."
+            )
+        return self._saved(VECTORS)
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self.steps_done = saved["step"]
+        self.steps_done, objective = saved["step"], self.learner.objective
+        load_network(self.learner.network, saved, "weights", self.device)
+        load_tensors(objective, frozen_weights(objective) | saved["objective"], self.device)
+        restore(objective, saved.get("objective_attributes", {}), self.device)
+        self._lost_attributes = "frozen" not in saved
+        self.state |= dict(self.learner.named_buffers())
         for name in VECTORS:
             self.state[name].copy_(self.learner.layout.pack(saved[name]))
-        for group, prefix in (("buffers", "network."), ("objective", "objective.")):
-            for name, tensor in self._buffers(prefix).items():
-                tensor.copy_(saved[group][name])
+
+    def _changed_attributes(self) -> list[str]:
+        """Without those that hold tensors, which are mostly the last batch's activations."""
+        changed = (item for one in self.attributes.values() for item in one.changed().items())
+        return [name.lstrip(".") for name, value in changed if not has_tensor(value)]
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)

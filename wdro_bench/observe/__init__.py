@@ -1,0 +1,76 @@
+"""Observes what a run's code does on small fixed inputs. `behaviour.py` compares the results."""
+
+import contextlib
+import functools
+import hashlib
+import json
+from pathlib import Path
+
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.targets import Target
+from wdro_bench.data import load
+from wdro_bench.data.dataset import user_cache
+from wdro_bench.records import Behaviour
+
+PACKAGE = Path(__file__).parents[1]
+BUILT_IN_IMAGES = (32, 32, 3)
+
+
+class Observer:
+    """Of the user's code. It remembers what it has seen, so make a new one to look again."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, Behaviour] = {}
+        self._shape = functools.cache(lambda source: load(source).train_images.shape[1:])
+
+    def __call__(self, config: RunConfig, classes: int) -> Behaviour:
+        found: Behaviour = {}
+        for key, piece in config.targets.items():
+            shape = self._shape(config.source) if config.dataset.name == "own" else BUILT_IN_IMAGES
+            if (case := repr((key, piece, shape, classes))) not in self._seen:
+                from wdro_bench.observe.theirs import observe  # imports torch
+
+                self._seen[case] = observe(key, config, shape, classes)
+            found |= self._seen[case]
+        return found
+
+
+def built_in_behaviour(config: RunConfig) -> Behaviour:
+    model, method = config.model, config.method
+    chosen = {
+        "engine": config.engine,
+        "optimiser": config.optimiser,
+        "schedule": config.schedule,
+        "model": None if isinstance(model, Target) else model.architecture,
+        "method.penalty": method.penalty,
+        "method.perturbation": method.perturbation,
+        "method.test_filter": method.test_filter,
+    }
+    parts = [f"{key}={name}" for key, name in chosen.items() if isinstance(name, str)]
+    return {part: _built_in(part) for part in parts}
+
+
+@functools.cache
+def _cache() -> Path:
+    """Named by our source, so that any edit to it has everything observed again."""
+    from wdro_bench.runs.provenance import versions
+
+    digest = hashlib.sha256(repr(versions()).encode())
+    for path in sorted(PACKAGE.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return user_cache() / "behaviour" / digest.hexdigest()[:16]
+
+
+@functools.cache
+def _built_in(part: str) -> list[float]:
+    """Kept on disk, which spares a finished sweep importing torch. A broken cache is no error."""
+    path = _cache() / f"{part}.json"
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    from wdro_bench.observe.ours import observe
+
+    numbers = observe(part)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(numbers))
+    return numbers

@@ -1,0 +1,103 @@
+"""A built-in part's behaviour: a few steps of the real trainer with it, tiny and in float64."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wdro_bench.config.method import PIECES
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.data.augment import to_input
+from wdro_bench.data.dataset import assemble
+from wdro_bench.data.noise import salt_and_pepper
+from wdro_bench.models.build import build_model, fixed_images
+from wdro_bench.models.wide_resnet import WideResNet
+from wdro_bench.models.wrappers import as_tested
+from wdro_bench.objective import Penalty
+from wdro_bench.observe.numbers import draw_weights, summary
+from wdro_bench.seeds import stream
+from wdro_bench.training.trainer import Trainer
+
+CLASSES, SHAPE = 3, (8, 8, 3)
+# Changing anything here changes every run's identity. Values are large, so that each one shows.
+SETTINGS: dict[str, Any] = {
+    "dataset": {"name": "shapes", "crop": 2},
+    "model": {"architecture": "wide_resnet", "depth": 16, "width": 1},
+    "method": {"label": "", "weight_decay": 2, "smoothing": 0.1},
+    **{"train_size": 9, "seed": 1, "steps": 3, "batch_size": 4, "lr": 0.02},
+    **{"average_decay": 0.5, "norm_decay": 0.5, "noise": [], "noise_seed": None},
+    **{"engine": "reference", "precision": "fp32", "compile": False, "device": "cpu"},
+    "gpu": {"devices": "all", "graphs": False, "runs_per_gpu": 1, "deterministic": False},
+    "launcher": {"name": "local"},
+    **{"checkpoint_seconds": 0, "stop_after": None, "data_dir": None, "runs_dir": "."},
+}
+ARGUMENTS = {
+    **{"gamma": 0.5, "radius": 0.5, "p": 3, "mixup_alpha": 0.5, "rate": 0.2, "size": 0.2},
+    **{"inner_steps": 3, "multiplier": 2},
+}
+NORMS = (2, math.inf)
+
+
+def observe(part: str) -> list[float]:
+    key, _, name = part.partition("=")
+    threads = torch.get_num_threads()
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        found = _network(name) if key == "model" else _training(key, name)
+    torch.set_num_threads(threads)
+    return found
+
+
+def _network(architecture: str) -> list[float]:
+    model = SETTINGS["model"] if architecture == "wide_resnet" else {"architecture": architecture}
+    config = RunConfig.model_validate(SETTINGS | {"model": model})
+    network = build_model(config.model, CLASSES, SHAPE, 1).double()
+    kernels = [weight.detach() for weight in network.parameters() if weight.dim() > 1]
+    # In coarse steps, because releases of torch draw other numbers from the same seed.
+    variance = sum(float(k.square().sum()) for k in kernels) / sum(k.numel() for k in kernels)
+    vectors = [w.clone() for n, w in network.named_parameters() if w.dim() == 1 and "fc" not in n]
+    draw_weights(network.parameters())
+    images = fixed_images((16, 16, 3), 4).double().requires_grad_()
+    logits = network(images)
+    slope = torch.autograd.grad(logits.logsumexp(1).sum(), images)
+    return [round(2 * math.log2(variance)), *summary([torch.cat(vectors), logits, *slope])]
+
+
+def _training(key: str, name: str) -> list[float]:
+    section, _, role = key.rpartition(".")
+    if not section:
+        return summary(_trained(SETTINGS | {key: name}, penalised=key == "engine"))
+    taken = PIECES[role][name].keys if role in PIECES else ()
+    method = SETTINGS["method"] | {role: name} | {k: v for k, v in ARGUMENTS.items() if k in taken}
+    variants = [method | {"norm": norm} for norm in NORMS] if "norm" in taken else [method]
+    return summary(t for one in variants for t in _trained(SETTINGS | {"method": one}))
+
+
+def _trained(settings: dict[str, Any], *, penalised: bool = False) -> list[Tensor]:
+    """The losses, how the weights and their average moved, and the logits under noise."""
+    images = stream(0, "observed images").integers(0, 256, (18, *SHAPE), dtype=np.uint8)
+    part = images, np.arange(len(images)) % CLASSES
+    config = RunConfig.model_validate(settings)
+    network: nn.Module = WideResNet(CLASSES, SHAPE[2], 10, [4, 8, 8]).double()
+    draw_weights(network.parameters())
+    data = assemble("", part, part, "abc")
+    trainer = Trainer(config, data, torch.device("cpu"), network=network)
+    if penalised:  # the second derivatives, which only an engine's own runs rest on
+        trainer.learner.objective.penalty = _Squares()
+    start = trainer.state_dict()["weights"]
+    for _ in range(config.steps):
+        trainer.step()
+    losses, end = torch.tensor(trainer.read_log()).double()[:, :2], trainer.state_dict()
+    moves = [
+        torch.cat([(end[group][name] - weight).flatten() for name, weight in start.items()])
+        for group in ("weights", "average")
+    ]
+    network.load_state_dict(end["average"] | end["buffers"], strict=False)
+    noisy = to_input(torch.from_numpy(salt_and_pepper(images, 0.1, 1))).double()
+    return [losses.nan_to_num(0), *moves, as_tested(network, config.method)(noisy)]
+
+
+class _Squares(Penalty):
+    def forward(self, gradient: Tensor) -> Tensor:
+        return gradient.square().sum()

@@ -1,0 +1,149 @@
+"""The behaviour of the user's model, penalty or perturbation, and the mistakes that show in it.
+
+Its files are compared by their text, since an edit may show only late in training. The numbers
+cover what else it rests on: starting weights, data files and libraries.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from wdro_bench.behaviour import MENDED
+from wdro_bench.config.compose import flatten
+from wdro_bench.config.imports import own_files
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.targets import Target, source_digest, source_path
+from wdro_bench.errors import UserError
+from wdro_bench.models.build import build_model, fixed_images
+from wdro_bench.objective.build import build_piece
+from wdro_bench.observe.numbers import draw_weights, summary
+from wdro_bench.records import Behaviour
+from wdro_bench.seeds import seeded, stream
+from wdro_bench.training.hardware import full_float32
+
+
+def observe(key: str, config: RunConfig, shape: Sequence[int], classes: int) -> Behaviour:
+    piece, images = config.targets[key], fixed_images(shape)
+    role = key.rpartition(".")[2]
+    observer = {"model": _model, "penalty": _penalty, "perturbation": _perturbation}[role]
+    with blaming(f"{role} {piece.target}", images.shape), seeded(0, "observe"), full_float32():
+        seen = observer(config, images, classes)
+    # Only what was given the same arguments and images can be compared.
+    case = hashlib.sha256(repr((_sorted(piece), tuple(shape), classes)).encode()).hexdigest()[:8]
+    defining = source_path(piece.target).resolve()  # which is among the run's settings
+    imported = {module: path for module, path in own_files(piece).items() if path != defining}
+    found: Behaviour = {f"{key} imports {m}": source_digest(path) for m, path in imported.items()}
+    edition = f"{case}-{source_digest(defining)}"
+    for name, value in seen.items():
+        found[f"{MENDED} {piece.target}" if name == MENDED else f"{key} {name} @{edition}"] = value
+    return found
+
+
+def _sorted(piece: Target) -> str:
+    """One spelling for arguments that are the same setting."""
+    return repr(sorted((key, repr(value)) for key, value in flatten(piece.model_dump())))
+
+
+@contextlib.contextmanager
+def blaming(who: str, shape: Sequence[int]) -> Iterator[None]:
+    who = f"{who}, given images of shape {list(shape)},"
+    try:
+        yield
+    except UserError as error:
+        named = str(error).startswith(("_target_", "model._target_", "method."))
+        raise UserError(str(error) if named else f"{who} {error}") from error
+    except Exception as error:  # the user's code can raise anything
+        hint = " It runs without gradients: use torch.enable_grad()."
+        hint *= who.startswith("perturbation") and "require grad" in str(error)
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{who} raised {type(error).__name__}: {cause}{hint}") from error
+
+
+def _form(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return " and ".join(map(_form, value))
+    return f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+
+
+def _tensors(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+def _model(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
+    shape = (*images.shape[2:], images.shape[1])
+    model, other = (build_model(config.model, classes, shape, seed) for seed in (0, 1))
+    if not any(weight.requires_grad for weight in model.parameters()):
+        _check_logits(model(images), len(images), classes)
+        raise UserError("has no weights to train")
+    if odd := [(n, p.dtype) for n, p in model.named_parameters() if p.dtype != torch.float32]:
+        raise UserError("has its {} in {}, not in float32".format(*odd[0]))
+    # What two seeds share was not drawn: it is a constant, or comes from a file.
+    again = _tensors(other)
+    given = {n: t for n, t in _tensors(model).items() if n in again and t.equal(again[n])}
+    seen: Behaviour = {"starting weights": summary(given.values())}
+    draw_weights(p for n, p in model.named_parameters() if n not in given or not p.any())
+    parts = [part for _, part in model.named_modules(remove_duplicate=False)]
+    repeated = len([p for p in parts if p._parameters]) > len({p for p in parts if p._parameters})
+    held = not all(part.training for part in parts)
+    for part in parts:
+        if isinstance(part, nn.modules.batchnorm._BatchNorm):
+            part.training = False  # the statistics of so small a batch would magnify rounding
+    outputs, recomputes = [], False
+    # A model may need the real batch size to train. The rehearsal judges that.
+    with contextlib.suppress(Exception):
+        try:
+            with torch.autograd.graph.disable_saved_tensors_hooks(MENDED):
+                outputs.append(model(images.clone()).detach())
+        except RuntimeError as error:
+            recomputes = MENDED in str(error)
+            outputs.append(model(images.clone()).detach())
+    with torch.no_grad():
+        outputs.append(logits := model.eval()(images.clone()))
+    _check_logits(logits, len(images), classes)
+    seen["outputs"] = summary(outputs)
+    return seen | ({MENDED: "format 2"} if repeated or held or recomputes else {})
+
+
+def _check_logits(logits: Tensor, count: int, classes: int) -> None:
+    if _form(logits) != f"shape {[count, classes]}":
+        raise UserError(f"gave {_form(logits)}, not logits of shape {[count, classes]}")
+    if logits.min() >= 0 and (logits.sum(1) - 1).abs().max() < 1e-5:
+        raise UserError("gave probabilities, not logits. Leave out the final softmax")
+
+
+def _penalty(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
+    value = build_piece(config.method, "penalty")(gradient := images.clone().requires_grad_())
+    if not isinstance(value, Tensor) or value.dim():
+        raise UserError(f"gave {_form(value)}, not a tensor of shape [] for the whole batch")
+    if not value.requires_grad:
+        raise UserError("gave a value that is detached from the gradient, and would train nothing")
+    slope = torch.autograd.grad(value, gradient, materialize_grads=True)
+    return {"outputs": summary([value, *slope])}
+
+
+def _perturbation(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
+    targets = F.one_hot(torch.arange(len(images)), classes).float()
+
+    @torch.no_grad()
+    def moves(model: nn.Module) -> list[Tensor]:
+        perturbation = build_piece(config.method, "perturbation")
+        draws = np.array(perturbation.draw(stream(0, "draws"), images.shape), "f")
+        moved = perturbation(model, images.clone(), targets.clone(), torch.from_numpy(draws))
+        if (found := _form(moved)) != (wanted := _form((images, targets))):
+            raise UserError(f"gave {found}, not images and class probabilities of {wanted}")
+        return [moved[0], moved[1]]
+
+    # A linear model, because an attack on a deep one magnifies rounding.
+    linear = nn.Sequential(nn.Flatten(), nn.Linear(images[0].numel(), classes))
+    draw_weights(linear.parameters())
+    try:
+        return {"outputs": summary(moves(linear))}
+    except Exception:  # it may need the run's own model
+        shape = (*images.shape[2:], images.shape[1])
+        moves(build_model(config.model, classes, shape, 0).eval())
+        return {}
