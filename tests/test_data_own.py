@@ -1,13 +1,14 @@
 import os
 import shutil
+import struct
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, features
 
-from wdro_bench.data import Source, cache, describe, load, own, own_folder
+from wdro_bench.data import Source, cache, describe, image_files, load, own
 from wdro_bench.errors import UserError
 
 CLASSES = ("café", "thé", "water")
@@ -178,11 +179,60 @@ def test_transparent_pixels_look_as_they_do_on_white():
     check(as_folder(images=pictures), np.array(seen))
 
 
-def test_a_rotated_jpeg_is_turned_upright():
-    exif = Image.Exif()
-    exif[0x0112] = 6  # shown a quarter turn clockwise
-    source = as_folder(lambda image, file: image.save(file, exif=exif), ".JPG")
-    with Image.open("mine/train/café/0.JPG") as stored:
+# By orientation, from the sides on which EXIF says that the first row and column are shown.
+SHOWN = {
+    1: lambda x: x,
+    2: lambda x: x[:, ::-1],
+    3: lambda x: x[::-1, ::-1],
+    4: lambda x: x[::-1],
+    5: lambda x: x.swapaxes(0, 1),
+    6: lambda x: x.swapaxes(0, 1)[:, ::-1],
+    7: lambda x: x.swapaxes(0, 1)[::-1, ::-1],
+    8: lambda x: x.swapaxes(0, 1)[::-1],
+}
+TAGGED = {
+    **{
+        f"{mode} {compression} TIFF": (".tif", mode, {"compression": compression})
+        for mode in ("1", "L", "P", "I;16", "RGB", "RGBA", "CMYK")
+        for compression in ("raw", "tiff_lzw")
+    },
+    **{
+        mode + suffix: (suffix, mode, {})
+        for mode in ("L", "RGB")
+        for suffix in (".png", ".jpg", ".webp", *[".avif"] * ("avif" in features.get_supported()))
+    },
+}
+
+
+@pytest.mark.parametrize(("suffix", "mode", "options"), TAGGED.values(), ids=TAGGED)
+def test_every_orientation_is_turned_upright(suffix, mode, options):
+    picture = Image.fromarray(IMAGES[0]).convert(mode)
+    if mode == "I;16":
+        picture = Image.fromarray(GREY[0, ..., 0].astype(np.uint16) * 257)
+    picture.save(f"plain{suffix}", **options)
+    stored = image_files.decode(f"plain{suffix}")
+    for orientation, show in SHOWN.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        picture.save(f"tagged{suffix}", exif=exif, **options)
+        assert np.array_equal(image_files.decode(f"tagged{suffix}"), show(stored)), orientation
+
+
+def test_a_turned_tiff_is_upright_even_if_it_was_cached_scrambled(monkeypatch):
+    source = as_folder(lambda x, file: x.save(file, tiffinfo={0x0112: 6}), ".tif", images=GREY)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(cache, "VERSION", 1)
+        earlier.setattr(image_files, "decode", lambda path: GREY[int(Path(path).stem)])
+        load(source)
+    check(source, np.rot90(GREY, -1, axes=(1, 2)))
+
+
+@pytest.mark.parametrize("suffix", [".JPG", ".png", ".webp"])
+def test_a_resolution_stored_as_text_does_not_stop_the_turn(suffix):
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    source = as_folder(lambda image, file: image.save(file, exif=exif), suffix)
+    with Image.open(f"mine/train/café/0{suffix}") as stored:
         assert np.array_equal(load(source).train_images[0], np.rot90(stored, -1))
 
 
@@ -207,6 +257,7 @@ BAD_FOLDERS = {
     "empty has no images": Path("mine/train/empty").mkdir,
     "x.png is 20×8 but .* is 12×8": lambda: Image.new("L", (20, 8)).save("mine/test/thé/x.png"),
     "2.png cannot be read": lambda: os.truncate("mine/train/thé/2.png", 90),
+    r"3.png cannot be read .*format is unknown": lambda: os.truncate("mine/train/thé/3.png", 0),
 }
 
 
@@ -215,6 +266,77 @@ def test_a_faulty_folder_is_refused(message):
     source = as_folder()
     BAD_FOLDERS[message]()
     refused(source, message)
+
+
+@pytest.mark.parametrize(
+    "link", ["train/milk", "val/milk", "train/thé/9.png", "train/thé/more", "train", "test", ""]
+)
+@pytest.mark.parametrize("to_itself", [False, True])
+def test_a_link_that_leads_nowhere_is_named(link, to_itself):
+    source, link = as_folder(test="val"), Path("mine", link)
+    load(source)
+    shutil.rmtree(link, ignore_errors=True)
+    link.symlink_to(link.name if to_itself else "gone")
+    refused(source, f"{link} is a link to {link.readlink()}, ")
+
+
+@pytest.mark.parametrize(
+    ("link", "to"), [("thé/up", "."), ("thé/up", ".."), ("up", "."), ("up", "../..")]
+)
+def test_a_link_to_a_folder_above_it_is_named(link, to):
+    source = as_folder()
+    Path("mine/train", link).symlink_to(to)
+    refused(source, f"mine/train/{link} leads back")
+
+
+def test_sound_links_are_followed_and_unused_ones_ignored():
+    source = as_folder()
+    for index, inside in enumerate(["train/thé/2.png", "train/water", "test"]):
+        moved = Path("mine", inside).rename(f"moved{index}")
+        Path("mine", inside).symlink_to(moved.absolute())
+    for unused in "val", "latest", "train/.lock":
+        Path("mine", unused).symlink_to("gone")
+    check(source)
+
+
+def test_an_unreadable_class_is_named(monkeypatch):
+    def scandir(folder, real=os.scandir):  # chmod would not stop root
+        if Path(folder).name == "thé":
+            raise PermissionError(13, "Permission denied", os.fspath(folder))
+        return real(folder)
+
+    source = as_folder()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        refused(source, "train/thé: Permission denied")
+
+
+def test_a_test_folder_copied_from_the_training_folder_is_refused(cli):
+    as_folder(test="val")
+    shutil.copytree("mine/train", "mine/test")
+    status, _, err = cli("train", "dataset=own", "dataset.path=mine", "--dry-run")
+    assert status == 2
+    assert "6 of the 6 test images are also training" in err and "test/café/0.png" in err
+
+
+MANY = np.random.default_rng(1).integers(256, size=(600, 8, 8), dtype=np.uint8)
+OVERLAPS = {
+    "train holds test": (np.r_[:600], np.r_[500:600], 2, "100 of the 100 test images are"),
+    "test holds train": (np.r_[:40], np.r_[:600], 2, "40 of the 600 test images are"),
+    "over a tenth": (np.r_[:511], np.r_[500:600], 2, "11 of the 100 test images are"),
+    "a tenth": (np.r_[:510], np.r_[500:600], 0, "duplicates   10 of"),
+    "a few in a small set": (np.r_[:503], np.r_[500:520], 0, "duplicates   3 of"),
+    "one image many times": (np.r_[:500], np.r_[500:560, [0] * 40], 0, "duplicates   40 of"),
+    "one whole class": (np.r_[:500, 507:600:20], np.r_[500:600], 2, "5 test images of class '7'"),
+}
+
+
+@pytest.mark.parametrize(("train", "test", "status", "text"), OVERLAPS.values(), ids=OVERLAPS)
+def test_shared_images_are_refused_or_counted(cli, train, test, status, text):
+    as_npz(x_train=MANY[train] / 255, y_train=train % 20, x_test=MANY[test], y_test=test % 20)
+    for _ in ("first", "cached"):
+        outcome = cli("data", "own", "dataset.path=mine.npz")
+        assert outcome.status == status and text in outcome.out + outcome.err
 
 
 @pytest.mark.parametrize("make", [as_npz, as_folder])
@@ -227,7 +349,7 @@ def test_a_folder_is_decoded_again_only_when_it_changes(monkeypatch):
     source = as_folder()
     first = load(source)
     with monkeypatch.context() as patch:
-        patch.delattr(own_folder, "_decode")
+        patch.delattr(image_files, "decode")
         assert check(source).class_names == first.class_names
     Image.new("RGB", (12, 8)).save("mine/train/thé/2.png")
     assert describe(source).fingerprint != first.record.fingerprint

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 def _facts(source: Source, data: Dataset) -> dict[str, str]:
     import numpy as np
 
-    from wdro_bench.data import cifar
+    from wdro_bench.data import cifar, overlap
 
     record = data.record
     copy = None if record.official is None else cifar.find(source)
@@ -63,5 +63,7 @@ def _facts(source: Source, data: Dataset) -> dict[str, str]:
         counts = np.bincount(labels, minlength=record.classes)
         spread = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
         facts[part] = f"{len(labels):,} images, {spread} per class"
+    if seen := overlap.seen_in_training(data):
+        facts["duplicates"] = f"{len(seen):,} of the test images, also in the training set"
     verdict = {True: " (the official release)", False: " (NOT the official release)", None: ""}
     return facts | {"fingerprint": record.fingerprint + verdict[record.official]}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wdro_bench.data import cifar, own_arrays, shapes
+from wdro_bench.data import cifar, own, own_arrays, shapes
 from wdro_bench.data.dataset import Dataset, Source
 from wdro_bench.data.releases import CIFAR
 from wdro_bench.errors import UserError
@@ -36,6 +36,7 @@ def _load_own(typed: Path | None) -> Dataset:
         raise UserError("dataset=own needs dataset.path: a folder of images by class, or an .npz.")
     # Not resolve(): the name that the user gave a link is the data set's name.
     path = Path(os.path.normpath(user_path(typed).absolute()))
+    own.check_link(path)
     return own_folder.read(path) if path.is_dir() else own_arrays.read(path)
 
 

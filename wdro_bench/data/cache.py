@@ -12,8 +12,8 @@ import numpy as np
 from wdro_bench.data.dataset import Dataset, user_cache
 from wdro_bench.records import DataRecord
 
-VERSION = 1
-"""Raise this when the same files would decode to other arrays."""
+VERSION = 2
+"""Raise this when the same files would decode to other arrays, or be refused."""
 ARRAYS = ("train_images", "train_labels", "test_images", "test_labels")
 
 

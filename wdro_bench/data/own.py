@@ -2,12 +2,13 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from wdro_bench.data.dataset import Dataset, Images, assemble
+from wdro_bench.data.overlap import refuse_copies
 from wdro_bench.errors import UserError
 
 SMALLEST_SIDE, DIMMEST_WHITE = 8, 32
@@ -18,7 +19,8 @@ Named = tuple[Images, Sequence[str]]
 """Images, and the name of each one's class."""
 
 
-def build(path: Path, train: Named, test: Named) -> Dataset:
+def build(path: Path, train: Named, test: Named, name_of: Callable[[int], str]) -> Dataset:
+    """`name_of` says where the user finds a test image."""
     (train_images, train_names), (test_images, test_names) = train, test
     if train_images.shape[1:] != test_images.shape[1:]:
         raise UserError(
@@ -38,12 +40,27 @@ def build(path: Path, train: Named, test: Named) -> Dataset:
         )
     classes = class_order(path, train_names, test_names)
     label = {name: index for index, name in enumerate(classes)}
-    return assemble(
+    data = assemble(
         composed(path.name),
         (train_images, np.array([label[name] for name in train_names])),
         (test_images, np.array([label[name] for name in test_names])),
         classes,
     )
+    refuse_copies(path, data, name_of)
+    return data
+
+
+def check_link(path: Path) -> None:
+    """A link that leads nowhere may stand for a class or a whole set, so it is never skipped."""
+    try:
+        path.stat()
+    except OSError as error:
+        if path.is_symlink():
+            raise UserError(
+                f"{path} is a link to {path.readlink()}, which cannot be reached "
+                f"({error.strerror}). Mend the link, or remove it."
+            ) from error
+        raise
 
 
 def class_order(path: Path, train_names: Iterable[str], test_names: Iterable[str]) -> list[str]:

@@ -38,9 +38,8 @@ def _decode(path: Path) -> Dataset:
                 path, sum(member.file_size for member in zipfile.ZipFile(file).infolist())
             )
             x_train, y_train, x_test, y_test = (keys[key] for key in wanted)
-            return own.build(
-                path, _part(path, arrays, x_train, y_train), _part(path, arrays, x_test, y_test)
-            )
+            parts = _part(path, arrays, x_train, y_train), _part(path, arrays, x_test, y_test)
+            return own.build(path, *parts, lambda row: f"{x_test}[{row}]")
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UserError(f"{path} is damaged, or is not an .npz file.\n{EXPECTED}") from error
 

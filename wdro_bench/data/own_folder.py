@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 from tqdm import tqdm
 
-from wdro_bench.data import own
+from wdro_bench.data import image_files, own
 from wdro_bench.data.cache import cached
 from wdro_bench.data.dataset import Dataset, Images
 from wdro_bench.errors import UserError
@@ -37,7 +36,8 @@ def read(path: Path) -> Dataset:
 
     def decode() -> Dataset:
         train_images, test_images = np.split(_decode_all(path, files), [len(train_names)])
-        return own.build(path, (train_images, train_names), (test_images, test_names))
+        parts = (train_images, train_names), (test_images, test_names)
+        return own.build(path, *parts, lambda row: files[len(train_names) + row].path)
 
     return cached(str(path), files, decode)
 
@@ -48,11 +48,18 @@ def _visible(folder: Path | File) -> list[File]:
     return sorted(shown, key=lambda entry: own.composed(entry.name))
 
 
+def _is_folder(entry: File) -> bool:
+    if entry.is_symlink():
+        own.check_link(Path(entry))
+    return entry.is_dir()
+
+
 def _subfolder(path: Path, names: tuple[str, ...]) -> File:
-    present = {entry.name.lower(): entry for entry in _visible(path) if entry.is_dir()}
+    entries = _visible(path)
     for name in names:
-        if name in present:
-            return present[name]
+        for entry in reversed(entries):  # of two spellings, the lower-case one
+            if entry.name.lower() == name and _is_folder(entry):
+                return entry
     if path.name.lower() in TRAIN_NAMES:
         raise UserError(f"{path} is only the training images. Set dataset.path to {path.parent}.")
     raise UserError(f"{path} has no folder named {names[0]}.\n{LAYOUT}")
@@ -61,8 +68,8 @@ def _subfolder(path: Path, names: tuple[str, ...]) -> File:
 def _listing(folder: File, allow_empty_class: bool) -> dict[str, list[File]]:
     """The image files of each class."""
     files: dict[str, list[File]] = {}
-    for class_folder in filter(os.DirEntry.is_dir, _visible(folder)):
-        if found := list(_image_files(class_folder)):
+    for class_folder in filter(_is_folder, _visible(folder)):
+        if found := list(_image_files(class_folder, (Path(folder).resolve(),))):
             files.setdefault(own.composed(class_folder.name), []).extend(found)
         elif not allow_empty_class:
             raise UserError(f"{class_folder.path} has no images. Add some, or remove the folder.")
@@ -71,20 +78,24 @@ def _listing(folder: File, allow_empty_class: bool) -> dict[str, list[File]]:
     return files
 
 
-def _image_files(folder: File) -> Iterator[File]:
+def _image_files(folder: File, above: tuple[Path, ...]) -> Iterator[File]:
+    """`above` holds the real places of the folders that led here."""
+    real = Path(folder).resolve()
+    if any(place.is_relative_to(real) for place in above):
+        raise UserError(f"{folder.path} leads back to {real}, in a loop. Remove the link.")
     for entry in _visible(folder):
-        if entry.is_dir():
-            yield from _image_files(entry)
+        if _is_folder(entry):
+            yield from _image_files(entry, (*above, real))
         elif entry.name.lower().endswith(EXTENSIONS):
             yield entry
 
 
 def _decode_all(path: Path, files: list[File]) -> Images:
     """One channel if every image is grey, and otherwise three."""
-    shape = _decode(files[0]).shape
+    shape = image_files.decode(files[0].path).shape
     images = _allocate(path, len(files), *shape)
     for index, file in enumerate(tqdm(files, "Reading images", disable=None, delay=1, leave=False)):
-        image = _decode(file)
+        image = image_files.decode(file.path)
         if image.shape[:2] != shape[:2]:
             raise UserError(
                 f"{file.path} is {own.size_text(image.shape[1::-1])} but {files[0].path} is "
@@ -100,29 +111,3 @@ def _decode_all(path: Path, files: list[File]) -> Images:
 def _allocate(path: Path, count: int, height: int, width: int, channels: int) -> Images:
     own.check_fits(path, count * height * width * channels)
     return np.empty((count, height, width, channels), np.uint8)
-
-
-def _decode(file: File) -> Images:
-    try:
-        with Image.open(file.path) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return _pixels(image)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(
-            f"{file.path} cannot be read as an image ({error}).\nRemove it, or save it as PNG."
-        ) from error
-
-
-def _pixels(image: Image.Image) -> Images:
-    # Pillow opens a 16-bit PGM in its 32-bit mode.
-    if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
-        return np.rint(np.asarray(image) / 257).astype(np.uint8)[..., None]
-    if image.mode in ("I", "F"):
-        raise ValueError("its 32-bit values have no fixed range")
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
-        pixels = own.without_alpha(np.asarray(image.convert(f"{mode}A")))
-    else:
-        pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
-    grey_palette = image.mode == "P" and (pixels == pixels[..., :1]).all()
-    return pixels[..., :1] if grey_palette else pixels
