@@ -9,8 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
 from PIL import Image
+from pyarrow import parquet
 
 from wdro_bench.data import Source, cache, describe, formats, load, order
 from wdro_bench.data.corruptions import load_corrupted
@@ -97,7 +99,6 @@ class TinyCifar:
 
     def mirror(self, images):
         """Parquet files of `images` in a shuffled order, made the mirror's."""
-        arrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
         cifar, files = CIFAR[self.name], {}
         shuffled = np.random.default_rng(1).permutation(20), np.array([22, 20, 23, 21])
         for file, rows in zip(cifar.mirror.files, shuffled, strict=True):
@@ -106,7 +107,7 @@ class TinyCifar:
                 for x in images[rows]
             ]
             label = "fine_label" if self.name == "cifar100" else "label"
-            table = arrow.table({"img": cells, label: self.labels[rows]})
+            table = pyarrow.table({"img": cells, label: self.labels[rows]})
             files[file] = encoded(lambda to, table=table: parquet.write_table(table, to))
         mirror = replace(cifar.mirror, files=checksums(files))
         self.monkeypatch.setitem(CIFAR, self.name, replace(cifar, mirror=mirror))
@@ -202,7 +203,7 @@ def test_a_pickle_runs_no_code(tiny, tmp_path):
 def test_absent_data_is_described_but_not_loaded(tmp_path):
     source = Source("cifar10")
     assert describe(source).official
-    with pytest.raises(UserError, match=r"Put .*cifar-10-binary.tar.gz in .*dataset.mirror=true"):
+    with pytest.raises(UserError, match=r"Put .*cifar-10-binary.tar.gz in .*data_dir"):
         load(source, download=False)
     assert not source.folder.exists()
 

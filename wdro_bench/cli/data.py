@@ -4,7 +4,7 @@ data sets: cifar10 (the default), cifar100, shapes, own
 
 settings:
   data_dir=FOLDER      where CIFAR is, or goes (default: WDRO_BENCH_DATA, else your cache)
-  dataset.mirror=true  download CIFAR from Hugging Face rather than the official host
+  dataset.mirror=true  download CIFAR only from Hugging Face, not from the official host too
   dataset.path=PATH    for own: a folder with train/CLASS/ and test/CLASS/, or an .npz
 
 examples:

@@ -41,15 +41,16 @@ class Copy:
 
 def load(source: Source, download: bool) -> Dataset:
     cifar = CIFAR[source.name]
-    copy = find(source)
+    copy, fresh = find(source), None
     if copy is None:
         _refuse_incomplete(source)
-        if not download:
+        if download:
+            fresh = fetch(source, lambda folder: _read(_parquet(folder, cifar), cifar))
+        if (copy := find(source)) is None:
             raise UserError(f"{source.name} is not in {source.folder}.\n{by_hand(source)}")
-        fetch(source)
-        return load(source, download=False)
     if copy.packed or copy.mirrored:
-        data = cached(f"{source.name} {copy.place}", copy.files, lambda: _read(copy, cifar))
+        key = f"{source.name} {copy.place}"
+        data = cached(key, copy.files, lambda: fresh or _read(copy, cifar))
     else:
         data = _read(copy, cifar)
     if not data.record.official:
@@ -62,7 +63,7 @@ def load(source: Source, download: bool) -> Dataset:
 
 def describe(source: Source) -> DataRecord:
     copy = find(source)
-    # Only the official files' contents are known in advance.
+    # Only the official files' contents are known in advance. By default, no others are downloaded.
     mirrored = copy.mirrored if copy else source.mirror
     return load(source, download=True).record if mirrored else CIFAR[source.name].record
 
@@ -87,8 +88,11 @@ def _candidates(source: Source) -> Iterator[Copy]:
     mirror = cifar.mirror
     in_hub_cache = f"datasets--{mirror.repository.replace('/', '--')}/snapshots/{mirror.revision}"
     for root in source.folder / in_hub_cache, *reversed(roots):
-        for at in root / mirror.folder, root:
-            yield Copy(at, mirror.files, formats.from_parquet, mirrored=True)
+        yield from (_parquet(at, cifar) for at in (root / mirror.folder, root))
+
+
+def _parquet(folder: Path, cifar: Cifar) -> Copy:
+    return Copy(folder, cifar.mirror.files, formats.from_parquet, mirrored=True)
 
 
 def _refuse_incomplete(source: Source) -> None:

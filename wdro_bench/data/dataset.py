@@ -34,7 +34,7 @@ class Source:
     path: Path | None = None
     """For `own`: a folder of images by class, or an `.npz`."""
     mirror: bool = False
-    """Whether CIFAR may come from Hugging Face's parquet files."""
+    """Download only Hugging Face's files, and take them even if they are not the official data."""
 
     def __post_init__(self) -> None:
         if self.name not in NAMES:

@@ -1,79 +1,112 @@
-"""Downloading CIFAR: once, verified, and with retries."""
+"""Downloading CIFAR, once: from Hugging Face, which is quick, or else from the official host."""
 
 import os
+import shutil
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from wdro_bench.data.dataset import Source
+from wdro_bench.data.dataset import Dataset, Source
 from wdro_bench.data.releases import CIFAR, MIRROR_URL, OFFICIAL_URL
-from wdro_bench.errors import UserError, require
+from wdro_bench.errors import UserError
 
-RETRIES = 2
-STALL_SECONDS = 30.0
+MIRROR_RETRIES, OFFICIAL_RETRIES = 2, 5
+"""The official host is slow enough to be cut off often, and nothing comes after it."""
 
 
-def fetch(source: Source) -> None:
-    import pooch
+@dataclass(frozen=True)
+class Offer:
+    """The files that one host has, and the folder that they go to."""
+
+    host: str
+    url: str
+    checksums: dict[str, str]
+    folder: Path
+    retries: int
+    unproven: bool = False
+    """Whether the checksums leave open that these are the official images."""
+
+
+def fetch(source: Source, decode: Callable[[Path], Dataset]) -> Dataset | None:
+    """`decode` reads a folder of parquet files. Returns its result, if those files were kept."""
     from filelock import FileLock
 
-    if source.mirror:
-        require("pyarrow.parquet", "parquet")  # before the download, not after
-    url, folder, checksums = _wanted(source)
-    pooch.get_logger().setLevel("WARNING")
-    store = pooch.create(folder, url, registry=checksums, retry_if_failed=RETRIES)
-    downloader = pooch.HTTPDownloader(
-        progressbar=sys.stderr.isatty(), chunk_size=1 << 16, timeout=STALL_SECONDS
-    )
+    from wdro_bench.data.transfer import TransferError, bring
+
+    # No run looks here, so none can plan with files that are then turned down.
+    staging = source.folder / f".{source.name}.download"
+    offers, failures = _offers(source), []
     try:
-        with FileLock(folder / f".{source.name}.lock"):
-            for name in checksums:
-                if not (folder / name).exists():
-                    print(f"Downloading {url}{name} to {folder}")
-                    store.fetch(name, downloader=downloader)
-                    # It arrives readable by its owner alone, which would spoil a shared folder.
-                    (folder / name).chmod(folder.stat().st_mode & 0o666)
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"cannot download {source.name}: {_cause(error, folder)}.\n{by_hand(source)}"
-        ) from error
+        with FileLock(source.folder / f".{source.name}.lock"):
+            if any(all((o.folder / name).is_file() for name in o.checksums) for o in offers):
+                return None
+            staging.mkdir(exist_ok=True)
+            for offer in offers:
+                try:
+                    for name, checksum in offer.checksums.items():
+                        bring(offer.url + name, checksum, staging, offer.retries)
+                    data = _official(staging, decode) if offer.unproven else None
+                except TransferError as error:
+                    failures.append(f"From {offer.host}: {error}.")
+                    if offer is not offers[-1]:
+                        print(f"{failures[-1]} Going on to the next host.", file=sys.stderr)
+                else:
+                    _keep(offer, staging)
+                    return data
+    except OSError as error:
+        failures.append(f"{source.folder} cannot be written ({error.strerror or error}).")
+    raise UserError(f"cannot download {source.name}. {' '.join(failures)}\n{by_hand(source)}")
 
 
 def by_hand(source: Source) -> str:
     """Which file to put where."""
-    url, folder, checksums = _wanted(source)
-    files = " and ".join(url + name for name in checksums)
-    other = "the official host with dataset.mirror=false"
-    if not source.mirror:
-        other = "the mirror with dataset.mirror=true"
-    return f"Put {files} in {folder}, or set data_dir to a folder that has it, or try {other}."
+    offer = _offers(source)[-1]
+    files = " and ".join(offer.url + name for name in offer.checksums)
+    other = ", or allow the official host with dataset.mirror=false" * source.mirror
+    return f"Put {files} in {offer.folder}, or set data_dir to a folder that has it{other}."
 
 
-def _wanted(source: Source) -> tuple[str, Path, dict[str, str]]:
-    """The address that the files' names follow, their folder here, and their checksums."""
-    cifar = CIFAR[source.name]
-    own_host = os.environ.get("WDRO_BENCH_DATA_URL", "").rstrip("/")
-    if source.mirror:
-        mirror = cifar.mirror
-        route = f"datasets/{mirror.repository}/resolve/{mirror.revision}/{mirror.folder}"
-        return f"{own_host or MIRROR_URL}/{route}/", source.folder / source.name, dict(mirror.files)
-    checksums = {cifar.binary.archive: f"md5:{cifar.binary.archive_md5}"}
-    return f"{own_host or OFFICIAL_URL}/", source.folder, checksums
+def _offers(source: Source) -> list[Offer]:
+    mirror, binary = CIFAR[source.name].mirror, CIFAR[source.name].binary
+    site = os.environ.get("WDRO_BENCH_DATA_URL", "").rstrip("/")
+    route = f"datasets/{mirror.repository}/resolve/{mirror.revision}/{mirror.folder}"
+    parquet = Offer(
+        f"{site}/datasets" if site else "Hugging Face",
+        f"{site or MIRROR_URL}/{route}/",
+        mirror.files,
+        source.folder / source.name,
+        MIRROR_RETRIES,
+        unproven=not source.mirror,
+    )
+    archive = Offer(
+        site or "the official host",
+        f"{site or OFFICIAL_URL}/",
+        {binary.archive: f"md5:{binary.archive_md5}"},
+        source.folder,
+        OFFICIAL_RETRIES,
+    )
+    return [parquet] if source.mirror else [parquet, archive]
 
 
-def _cause(error: OSError | ValueError, folder: Path) -> str:
-    from requests import exceptions
+def _official(folder: Path, decode: Callable[[Path], Dataset]) -> Dataset:
+    from wdro_bench.data.transfer import TransferError
 
-    match error:
-        case exceptions.HTTPError(response=response) if response is not None:
-            return f"the server answered {response.status_code} {response.reason}"
-        case exceptions.SSLError():
-            return "the TLS connection failed (REQUESTS_CA_BUNDLE names a proxy's certificate)"
-        case exceptions.ChunkedEncodingError():
-            return "the transfer was cut off"
-        case exceptions.ConnectionError() | exceptions.Timeout():
-            return "the server cannot be reached, or stopped answering"
-        case exceptions.RequestException():
-            return str(error).rstrip(".")
-        case OSError():
-            return f"{folder} cannot be written ({error.strerror or error})"
-    return "the file that arrived has the wrong checksum"
+    try:
+        data = decode(folder)
+    except (UserError, MemoryError):
+        raise  # short of memory, which another host would not mend
+    except Exception as error:  # whatever pyarrow, Pillow or NumPy makes of another layout
+        raise TransferError(f"its files cannot be decoded ({error!r})") from error
+    if not data.record.official:
+        raise TransferError("its images are not the official ones (dataset.mirror=true takes them)")
+    return data
+
+
+def _keep(offer: Offer, staging: Path) -> None:
+    offer.folder.mkdir(exist_ok=True)
+    for name in offer.checksums:
+        # It arrives readable by its owner alone, which would spoil a shared folder.
+        (staging / name).chmod(offer.folder.stat().st_mode & 0o666)
+        shutil.move(staging / name, offer.folder / name)
+    shutil.rmtree(staging, ignore_errors=True)

@@ -8,7 +8,6 @@ import numpy as np
 
 from wdro_bench.data.dataset import Images, Part
 from wdro_bench.data.releases import Cifar
-from wdro_bench.errors import require
 
 SIDE = 32
 
@@ -27,8 +26,8 @@ def from_pickle(content: bytes, cifar: Cifar) -> Part:
 
 def from_parquet(content: bytes, cifar: Cifar) -> Part:
     from PIL import Image
+    from pyarrow import parquet
 
-    parquet = require("pyarrow.parquet", "parquet")
     table = parquet.ParquetFile(io.BytesIO(content)).read(["img", cifar.label])
     pictures = (Image.open(io.BytesIO(cell["bytes"])) for cell in table["img"].to_pylist())
     return np.stack([np.asarray(picture) for picture in pictures]), table[cifar.label].to_numpy()
