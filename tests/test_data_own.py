@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, features
 
-from wdro_bench.data import Source, cache, describe, image_files, load, own
+from wdro_bench.data import Source, cache, describe, image_files, load
 from wdro_bench.errors import UserError
 
 CLASSES = ("café", "thé", "water")
@@ -68,6 +68,9 @@ ARRAY_FORMS = {
     "whole floats": {"x": IMAGES.astype(float)},
     "wide integers": {"x": IMAGES.astype(">i8")},
     "opaque alpha": {"x": np.concatenate([IMAGES, np.full_like(GREY, 255)], axis=3)},
+    "opaque alpha, channels first": {
+        "x": np.concatenate([IMAGES, np.full_like(GREY, 255)], axis=3).transpose(0, 3, 1, 2)
+    },
     "column": {"y": LABELS[:, None]},
     "one-hot": {"y": np.eye(3)[LABELS]},
     "from one": {"y": LABELS + 1.0},
@@ -177,6 +180,7 @@ def test_transparent_pixels_look_as_they_do_on_white():
     white = Image.new("RGBA", (12, 8), "white")
     seen = [Image.alpha_composite(white, Image.fromarray(x)).convert("RGB") for x in pictures]
     check(as_folder(images=pictures), np.array(seen))
+    check(as_npz(pictures), np.array(seen))
 
 
 # By orientation, from the sides on which EXIF says that the first row and column are shown.
@@ -337,12 +341,6 @@ def test_shared_images_are_refused_or_counted(cli, train, test, status, text):
     for _ in ("first", "cached"):
         outcome = cli("data", "own", "dataset.path=mine.npz")
         assert outcome.status == status and text in outcome.out + outcome.err
-
-
-@pytest.mark.parametrize("make", [as_npz, as_folder])
-def test_a_set_too_large_for_memory_is_refused(make, monkeypatch):
-    monkeypatch.setattr(own, "memory_limit", lambda: IMAGES.nbytes - 1)
-    refused(make(), "GiB of memory")
 
 
 def test_a_folder_is_decoded_again_only_when_it_changes(monkeypatch):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wdro_bench.data import cifar, own, own_arrays, shapes
+from wdro_bench.data import cifar, memory, own, own_arrays, shapes
 from wdro_bench.data.dataset import Dataset, Source
 from wdro_bench.data.releases import CIFAR
 from wdro_bench.errors import UserError
@@ -44,6 +44,10 @@ def _load_own(typed: Path | None) -> Dataset:
 def _reading() -> Iterator[None]:
     try:
         yield
+    except MemoryError as error:  # elsewhere than in the images, whose size `holding` names
+        raise UserError(
+            f"the data does not fit in memory. Use fewer or smaller images, or {memory.MORE}."
+        ) from error
     except OSError as error:
         raise UserError(
             f"cannot read {error.filename or 'the data'}: {error.strerror or error}."

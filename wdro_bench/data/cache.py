@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wdro_bench.data import memory
 from wdro_bench.data.dataset import Dataset, user_cache
 from wdro_bench.records import DataRecord
 
@@ -29,16 +30,10 @@ def cached(
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(FileLock(path.with_suffix(".lock")))
-        with suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-            stored = np.load(stack.enter_context(path.open("rb")))
-            if stored["stamp"] == stamp:
-                return Dataset(
-                    record=DataRecord.model_validate_json(stored["record"].item()),
-                    class_names=tuple(stored["class_names"].tolist()),
-                    **{key: stored[key] for key in ARRAYS},
-                )
+        if data := _stored(path, stamp, name):
+            return data
         data = decode()
-        with suppress(OSError):
+        with suppress(OSError, MemoryError):
             np.savez(
                 path,
                 stamp=stamp,
@@ -47,6 +42,25 @@ def cached(
                 **{key: getattr(data, key) for key in ARRAYS},
             )
         return data
+
+
+def _stored(path: Path, stamp: str, name: str) -> Dataset | None:
+    try:
+        with path.open("rb") as file, np.load(file) as stored:
+            if stored["stamp"] != stamp:
+                return None
+            record = DataRecord.model_validate_json(stored["record"].item())
+            # It may have been stored with more memory, as on a login node.
+            with memory.holding(name, path.stat().st_size, shrinkable=record.official is None):
+                return Dataset(
+                    record=record,
+                    class_names=tuple(stored["class_names"].tolist()),
+                    **{key: stored[key] for key in ARRAYS},
+                )
+    except memory.MemoryShortError:
+        raise
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        return None
 
 
 def _state(file: Path | os.DirEntry[str]) -> tuple[str, int, int, int]:

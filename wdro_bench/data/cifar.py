@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from wdro_bench.data import formats, order
+from wdro_bench.data import formats, memory, order
 from wdro_bench.data.cache import cached
 from wdro_bench.data.dataset import Dataset, Part, Source, assemble
 from wdro_bench.data.download import by_hand, fetch
@@ -106,21 +106,28 @@ def _refuse_incomplete(source: Source) -> None:
 
 
 def _read(copy: Copy, cifar: Cifar) -> Dataset:
-    name, official = cifar.record.name, cifar.record.fingerprint
+    record = cifar.record
+    name, official = record.name, record.fingerprint
+    size = (record.train_images + record.test_images) * 3 * formats.SIDE**2
+    with memory.holding(name, size, shrinkable=False):
+        train, test = _parts(copy, cifar)
+        if copy.mirrored:
+            parts = order.restore(name, train, test)
+            if (restored := assemble(name, *parts, cifar.class_names, official)).record.official:
+                return restored
+        return assemble(name, train, test, cifar.class_names, official)
+
+
+def _parts(copy: Copy, cifar: Cifar) -> tuple[Part, Part]:
     parts = {}
     for file, content in _contents(copy):
         if hashlib.sha256(content).hexdigest() != copy.checksums[file]:
-            raise _damaged(copy, file, f"its checksum is not that of {name}")
+            raise _damaged(copy, file, f"its checksum is not that of {cifar.record.name}")
         parts[file] = copy.decode(content, cifar)
     if absent := [file for file in copy.checksums if file not in parts]:
         raise _damaged(copy, absent[0], "it is missing")
     *batches, test = (parts[file] for file in copy.checksums)
-    train = _join(batches)
-    if copy.mirrored:
-        restored = assemble(name, *order.restore(name, train, test), cifar.class_names, official)
-        if restored.record.official:
-            return restored
-    return assemble(name, train, test, cifar.class_names, official)
+    return _join(batches), test
 
 
 def _contents(copy: Copy) -> Iterator[tuple[str, bytes]]:

@@ -1,12 +1,14 @@
 """CIFAR-10-C and CIFAR-100-C (Hendrycks and Dietterich, 2019), from the user's files."""
 
+import errno
+import math
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wdro_bench.config.shifts import SEVERITIES, check_corruption
-from wdro_bench.data import load
+from wdro_bench.data import load, memory
 from wdro_bench.data.dataset import Images, Labels, Source
 from wdro_bench.errors import UserError
 
@@ -29,16 +31,19 @@ def load_corrupted(
     if test_labels is None:
         test_labels = load(source).test_labels
     count = len(SEVERITIES) * len(test_labels)
-    images = _open(folder / f"{corruption}.npy", (count, 32, 32, 3))
+    file, shape = folder / f"{corruption}.npy", (count, 32, 32, 3)
+    with memory.holding(file, math.prod(shape), shrinkable=False):
+        blocks = np.split(_open(file, shape), len(SEVERITIES))
+        images = np.array(blocks[int(severity) - 1], order="C")
     labels = _open(folder / "labels.npy", (count,))
     if images.dtype != np.uint8:
-        raise UserError(f"{folder / corruption}.npy holds {images.dtype}, not the release's uint8.")
+        raise UserError(f"{file} holds {images.dtype}, not the release's uint8.")
     if not np.array_equal(labels, np.tile(test_labels, len(SEVERITIES))):
         raise UserError(
             f"{folder / 'labels.npy'} does not match the test labels of {source.name}. Unpack "
             f"{RELEASES[source.name][0]}.tar again, and use it with the official test set."
         )
-    return np.array(np.split(images, len(SEVERITIES))[int(severity) - 1], order="C")
+    return images
 
 
 def _folder(source: Source) -> Path:
@@ -57,6 +62,8 @@ def _open(file: Path, shape: tuple[int, ...]) -> NDArray:
     except FileNotFoundError as error:
         raise UserError(f"{file} is missing. {fix}") from error
     except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) == errno.ENOMEM:
+            raise MemoryError from error
         raise UserError(f"{file} is damaged or unreadable. {fix}") from error
     if array.shape != shape:
         raise UserError(f"{file} has shape {array.shape}, not {shape}. {fix}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wdro_bench.data.dataset import Dataset, Source
+from wdro_bench.data.memory import MemoryShortError
 from wdro_bench.data.releases import CIFAR, MIRROR_URL, OFFICIAL_URL
 from wdro_bench.errors import UserError
 
@@ -94,8 +95,8 @@ def _official(folder: Path, decode: Callable[[Path], Dataset]) -> Dataset:
 
     try:
         data = decode(folder)
-    except (UserError, MemoryError):
-        raise  # short of memory, which another host would not mend
+    except MemoryShortError:
+        raise  # the files may be sound
     except Exception as error:  # whatever pyarrow, Pillow or NumPy makes of another layout
         raise TransferError(f"its files cannot be decoded ({error!r})") from error
     if not data.record.official:

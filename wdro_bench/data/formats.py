@@ -28,9 +28,14 @@ def from_parquet(content: bytes, cifar: Cifar) -> Part:
     from PIL import Image
     from pyarrow import parquet
 
-    table = parquet.ParquetFile(io.BytesIO(content)).read(["img", cifar.label])
-    pictures = (Image.open(io.BytesIO(cell["bytes"])) for cell in table["img"].to_pylist())
-    return np.stack([np.asarray(picture) for picture in pictures]), table[cifar.label].to_numpy()
+    file = parquet.ParquetFile(io.BytesIO(content), buffer_size=1 << 20, pre_buffer=False)
+    images, labels = np.empty((file.metadata.num_rows, SIDE, SIDE, 3), np.uint8), []
+    # A few rows at a time, as the whole table would be held several times over.
+    batches = file.iter_batches(256, columns=["img", cifar.label], use_threads=False)
+    for index, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+        images[index] = np.asarray(Image.open(io.BytesIO(row["img"]["bytes"])))
+        labels.append(row[cifar.label])
+    return images, np.array(labels, np.int64)
 
 
 def _channels_last(planes: Images) -> Images:

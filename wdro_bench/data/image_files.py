@@ -1,5 +1,8 @@
 """One image file as pixels, the way a viewer shows it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -19,17 +22,24 @@ UPRIGHT = {
 """By EXIF orientation: the quarter turns anticlockwise, and whether to mirror after them."""
 
 
+def size(path: str) -> int:
+    """The bytes that `decode` gives, as far as the header tells. A palette is taken for grey."""
+    with _opened(path) as image:
+        return image.width * image.height * (3 if len(image.getbands()) >= 3 else 1)
+
+
 def decode(path: str) -> Images:
     """Height × width × 1 or 3 channels."""
+    with _opened(path) as image:
+        return _upright(image)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Image.Image]:
     try:
         # Given a name, Pillow 12 and 13.0 scramble an uncompressed TIFF that lies on its side.
         with open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123
-            image.load()  # turns a TIFF, and drops its orientation
-            # Not exif_transpose: it writes the other tags back, and fails on one of an odd type.
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            turns, mirrored = UPRIGHT.get(orientation, (0, False))
-            pixels = np.rot90(_pixels(image), turns) if turns else _pixels(image)
-            return pixels[:, ::-1] if mirrored else pixels
+            yield image
     except (MemoryError, PermissionError):
         raise  # the image may be sound
     except Exception as error:  # Pillow's readers raise many kinds
@@ -37,6 +47,14 @@ def decode(path: str) -> Images:
         raise UserError(
             f"{path} cannot be read as an image ({cause}).\nRemove it, or save it as PNG."
         ) from error
+
+
+def _upright(image: Image.Image) -> Images:
+    image.load()  # turns a TIFF, and drops its orientation
+    # Not exif_transpose: it writes the other tags back, and fails on one of an odd type.
+    turns, mirrored = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, False))
+    pixels = np.rot90(_pixels(image), turns) if turns else _pixels(image)
+    return pixels[:, ::-1] if mirrored else pixels
 
 
 def _pixels(image: Image.Image) -> Images:

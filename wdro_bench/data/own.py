@@ -1,6 +1,5 @@
 """What the user's own data must satisfy, whether it comes as arrays or as image files."""
 
-import os
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -87,21 +86,6 @@ def without_alpha(images: Images) -> Images:
     """Pixels whose last channel is opacity, as they look on white."""
     ink = (255 - images[..., :-1]).astype(np.uint16) * images[..., -1:]
     return (255 - (ink + 127) // 255).astype(np.uint8)
-
-
-def memory_limit() -> int:
-    """Half of the machine's memory, as a run holds a second copy of its training images."""
-    if not hasattr(os, "sysconf"):  # Windows
-        return 16 * 2**30
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-
-
-def check_fits(path: Path, size: int) -> None:
-    if size > memory_limit():
-        raise UserError(
-            f"{path} needs {size / 2**30:.1f} GiB of memory, and the limit on this machine is "
-            f"{memory_limit() / 2**30:.1f} GiB. Use fewer or smaller images."
-        )
 
 
 def size_text(shape: Sequence[int]) -> str:

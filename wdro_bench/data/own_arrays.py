@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
-from wdro_bench.data import own
+from wdro_bench.data import memory, own
 from wdro_bench.data.cache import cached
 from wdro_bench.data.dataset import Dataset, Images
 from wdro_bench.errors import UserError
@@ -34,12 +34,11 @@ def _decode(path: Path) -> Dataset:
                     f"{path} has no {', '.join(missing)}; it holds "
                     f"{', '.join(arrays.files[:8]) or 'nothing'}.\n{EXPECTED}"
                 )
-            own.check_fits(
-                path, sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-            )
+            size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
             x_train, y_train, x_test, y_test = (keys[key] for key in wanted)
-            parts = _part(path, arrays, x_train, y_train), _part(path, arrays, x_test, y_test)
-            return own.build(path, *parts, lambda row: f"{x_test}[{row}]")
+            with memory.holding(path, size):
+                parts = _part(path, arrays, x_train, y_train), _part(path, arrays, x_test, y_test)
+                return own.build(path, *parts, lambda row: f"{x_test}[{row}]")
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UserError(f"{path} is damaged, or is not an .npz file.\n{EXPECTED}") from error
 
@@ -76,7 +75,10 @@ def _images(array: NDArray, where: str) -> Images:
             "4 channels last or second."
         )
     pixels = _as_bytes(array, where)
-    return own.without_alpha(pixels) if pixels.shape[3] == 4 else pixels
+    if pixels.shape[3] == 4:
+        for image in pixels:  # all at once would take several times their memory
+            image[..., :3] = own.without_alpha(image)
+    return pixels[..., :3]
 
 
 def _as_bytes(array: NDArray, where: str) -> Images:

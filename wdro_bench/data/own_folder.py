@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from wdro_bench.data import image_files, own
+from wdro_bench.data import image_files, memory, own
 from wdro_bench.data.cache import cached
 from wdro_bench.data.dataset import Dataset, Images
 from wdro_bench.errors import UserError
@@ -35,9 +35,10 @@ def read(path: Path) -> Dataset:
     files = [file for part in (train, test) for name in classes for file in part.get(name, ())]
 
     def decode() -> Dataset:
-        train_images, test_images = np.split(_decode_all(path, files), [len(train_names)])
-        parts = (train_images, train_names), (test_images, test_names)
-        return own.build(path, *parts, lambda row: files[len(train_names) + row].path)
+        with memory.holding(path, len(files) * image_files.size(files[0].path)):
+            train_images, test_images = np.split(_decode_all(path, files), [len(train_names)])
+            parts = (train_images, train_names), (test_images, test_names)
+            return own.build(path, *parts, lambda row: files[len(train_names) + row].path)
 
     return cached(str(path), files, decode)
 
@@ -93,7 +94,7 @@ def _image_files(folder: File, above: tuple[Path, ...]) -> Iterator[File]:
 def _decode_all(path: Path, files: list[File]) -> Images:
     """One channel if every image is grey, and otherwise three."""
     shape = image_files.decode(files[0].path).shape
-    images = _allocate(path, len(files), *shape)
+    images = np.empty((len(files), *shape), np.uint8)
     for index, file in enumerate(tqdm(files, "Reading images", disable=None, delay=1, leave=False)):
         image = image_files.decode(file.path)
         if image.shape[:2] != shape[:2]:
@@ -102,12 +103,8 @@ def _decode_all(path: Path, files: list[File]) -> Images:
                 f"{own.size_text(shape[1::-1])}. Resize all images to one size."
             )
         if image.shape[2] > images.shape[3]:
-            grey, images = images[:index], _allocate(path, len(files), *image.shape)
+            with memory.holding(path, len(files) * image.size):
+                grey, images = images[:index], np.empty((len(files), *image.shape), np.uint8)
             images[:index] = grey
         images[index] = image
     return images
-
-
-def _allocate(path: Path, count: int, height: int, width: int, channels: int) -> Images:
-    own.check_fits(path, count * height * width * channels)
-    return np.empty((count, height, width, channels), np.uint8)
