@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from wdro_bench.data import formats, order
+from wdro_bench.data import formats, memory, order
 from wdro_bench.data.cache import cached
 from wdro_bench.data.dataset import Dataset, Part, Source, assemble
 from wdro_bench.data.download import by_hand, fetch
@@ -41,15 +41,16 @@ class Copy:
 
 def load(source: Source, download: bool) -> Dataset:
     cifar = CIFAR[source.name]
-    copy = find(source)
+    copy, fresh = find(source), None
     if copy is None:
         _refuse_incomplete(source)
-        if not download:
+        if download:
+            fresh = fetch(source, lambda folder: _read(_parquet(folder, cifar), cifar))
+        if (copy := find(source)) is None:
             raise UserError(f"{source.name} is not in {source.folder}.\n{by_hand(source)}")
-        fetch(source)
-        return load(source, download=False)
     if copy.packed or copy.mirrored:
-        data = cached(f"{source.name} {copy.place}", copy.files, lambda: _read(copy, cifar))
+        key = f"{source.name} {copy.place}"
+        data = cached(key, copy.files, lambda: fresh or _read(copy, cifar))
     else:
         data = _read(copy, cifar)
     if not data.record.official:
@@ -62,7 +63,7 @@ def load(source: Source, download: bool) -> Dataset:
 
 def describe(source: Source) -> DataRecord:
     copy = find(source)
-    # Only the official files' contents are known in advance.
+    # Only the official files' contents are known in advance. By default, no others are downloaded.
     mirrored = copy.mirrored if copy else source.mirror
     return load(source, download=True).record if mirrored else CIFAR[source.name].record
 
@@ -87,8 +88,11 @@ def _candidates(source: Source) -> Iterator[Copy]:
     mirror = cifar.mirror
     in_hub_cache = f"datasets--{mirror.repository.replace('/', '--')}/snapshots/{mirror.revision}"
     for root in source.folder / in_hub_cache, *reversed(roots):
-        for at in root / mirror.folder, root:
-            yield Copy(at, mirror.files, formats.from_parquet, mirrored=True)
+        yield from (_parquet(at, cifar) for at in (root / mirror.folder, root))
+
+
+def _parquet(folder: Path, cifar: Cifar) -> Copy:
+    return Copy(folder, cifar.mirror.files, formats.from_parquet, mirrored=True)
 
 
 def _refuse_incomplete(source: Source) -> None:
@@ -102,21 +106,28 @@ def _refuse_incomplete(source: Source) -> None:
 
 
 def _read(copy: Copy, cifar: Cifar) -> Dataset:
-    name, official = cifar.record.name, cifar.record.fingerprint
+    record = cifar.record
+    name, official = record.name, record.fingerprint
+    size = (record.train_images + record.test_images) * 3 * formats.SIDE**2
+    with memory.holding(name, size, shrinkable=False):
+        train, test = _parts(copy, cifar)
+        if copy.mirrored:
+            parts = order.restore(name, train, test)
+            if (restored := assemble(name, *parts, cifar.class_names, official)).record.official:
+                return restored
+        return assemble(name, train, test, cifar.class_names, official)
+
+
+def _parts(copy: Copy, cifar: Cifar) -> tuple[Part, Part]:
     parts = {}
     for file, content in _contents(copy):
         if hashlib.sha256(content).hexdigest() != copy.checksums[file]:
-            raise _damaged(copy, file, f"its checksum is not that of {name}")
+            raise _damaged(copy, file, f"its checksum is not that of {cifar.record.name}")
         parts[file] = copy.decode(content, cifar)
     if absent := [file for file in copy.checksums if file not in parts]:
         raise _damaged(copy, absent[0], "it is missing")
     *batches, test = (parts[file] for file in copy.checksums)
-    train = _join(batches)
-    if copy.mirrored:
-        restored = assemble(name, *order.restore(name, train, test), cifar.class_names, official)
-        if restored.record.official:
-            return restored
-    return assemble(name, train, test, cifar.class_names, official)
+    return _join(batches), test
 
 
 def _contents(copy: Copy) -> Iterator[tuple[str, bytes]]:
