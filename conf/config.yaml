@@ -1,4 +1,4 @@
-# The defaults are the paper's protocol. docs/configuration.md explains every key.
+# With recipe/paper.yaml, the defaults are the paper's protocol. docs/configuration.md explains every key.
 defaults:
   - _self_
   - method: wdro
@@ -11,13 +11,8 @@ defaults:
 train_size: all
 seed: 1
 steps: 102400
-batch_size: 64
-lr: 0.002
 average_decay: auto
 norm_decay: auto
-schedule: constant
-optimiser: adam
-image_share: null
 validation_size: null
 
 noise: [0.01, 0.02, 0.04]

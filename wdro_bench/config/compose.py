@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from wdro_bench.config.library import NOTHING, Library
 from wdro_bench.config.method import Method
-from wdro_bench.config.overrides import MAX_RUNS, PATH_KEYS, Axis, parse_word
+from wdro_bench.config.overrides import MAX_RUNS, PATH_KEYS, Axis, flatten, parse_entry, parse_word
+from wdro_bench.config.own_files import FIXED
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.validation import validate
 from wdro_bench.errors import UserError, suggest
@@ -24,23 +25,21 @@ def compose_runs(
 ) -> list[RunConfig]:
     """Every combination of the words' values; with `sweep`, of the experiment's own as well."""
     library = Library(config_dirs)
-    typed = _by_key(words)
+    typed = {axis.key: axis for axis in map(parse_word, words)}  # as in Hydra, the last wins
     experiments = _with_file_names(typed.pop("experiment", Axis("", "experiment", [None])), library)
     grids = []
     for name in _listed(experiments):
-        preset = _by_key(library.compose((("experiment", name),)).sweep if sweep else [])
-        # `~key` on one of the experiment's own axes only takes that axis away.
-        axes = [
-            _with_file_names(axis, library)
-            for key, axis in (preset | typed).items()
-            if key != "experiment" and not (axis.prefix == "~" and key in preset)
-        ]
-        grids.append(sorted([*axes, Axis("", "experiment", [name])], key=_row_order))
-    if sum(math.prod(len(_listed(axis)) for axis in axes) for axes in grids) > MAX_RUNS:
+        preset, recipes = _preset(library, name) if sweep or "recipe" in typed else ({}, [])
+        by_key = preset if sweep else {}
+        for axis in typed.values():
+            _add(by_key, axis)
+        axes = [_with_file_names(axis, library) for axis in by_key.values()]
+        grids.append((sorted([*axes, Axis("", "experiment", [name])], key=_row_order), recipes))
+    if sum(math.prod(len(_listed(axis)) for axis in axes) for axes, _ in grids) > MAX_RUNS:
         raise UserError(f"the sweep has more than {MAX_RUNS:,} combinations. Split it.")
     return [
-        _one_run(library, list(zip(axes, values, strict=True)))
-        for axes in grids
+        _one_run(library, list(zip(axes, values, strict=True)), recipes)
+        for axes, recipes in grids
         for values in itertools.product(*map(_listed, axes))
     ]
 
@@ -56,9 +55,27 @@ def _row_order(axis: Axis) -> int:
     return {"seed": 1, "method": 2}.get(axis.key.partition(".")[0], 0)
 
 
-def _by_key(words: Sequence[str]) -> dict[str, Axis]:
-    """As in Hydra, a key's last mention wins."""
-    return {axis.key: axis for axis in map(parse_word, words)}
+def _preset(library: Library, experiment: str) -> tuple[dict[str, Axis], list[str]]:
+    """An experiment's axes by key, and the recipes that it chooses itself."""
+    composed = library.compose((("experiment", experiment),))
+    axes: dict[str, Axis] = {}
+    for head, value in composed.sweep.items():
+        if value == FIXED:
+            axes.pop(head, None)
+        else:
+            _add(axes, parse_entry(head, value))
+    if "experiment" in axes:
+        raise UserError(f"experiment={experiment} cannot sweep experiments. Type experiment=A,B.")
+    swept = _listed(_with_file_names(axes["recipe"], library)) if "recipe" in axes else []
+    return axes, [composed.recipe, *swept]
+
+
+def _add(axes: dict[str, Axis], axis: Axis) -> None:
+    """`~key` on an axis that is there already only takes that axis away."""
+    if axis.prefix == "~" and axis.key in axes:
+        del axes[axis.key]
+    else:
+        axes[axis.key] = axis
 
 
 def _with_file_names(axis: Axis, library: Library) -> Axis:
@@ -72,10 +89,19 @@ def _with_file_names(axis: Axis, library: Library) -> Axis:
     return Axis("", key, [library.option(key, name) for name in names])
 
 
-def _one_run(library: Library, settings: list[tuple[Axis, Any]]) -> RunConfig:
+def _one_run(
+    library: Library, settings: list[tuple[Axis, Any]], own_recipes: list[str]
+) -> RunConfig:
     choices = sorted((axis.key, value) for axis, value in settings if axis.key in library.groups)
     composed = library.compose(tuple(choices))
-    values = copy.deepcopy(composed.values)
+    # An experiment adjusts its own recipe, but gives way to another that is typed.
+    under, over = composed.recipe_values, composed.values
+    if "recipe" in dict(choices) and composed.recipe not in own_recipes:
+        under, over = over, under
+    values = copy.deepcopy(library.paper | under | over)
+    dataset = values["dataset"]
+    if dataset.get("path") and dataset.get("name") != "own" and "dataset" not in dict(choices):
+        raise UserError("dataset.path goes with `defaults: [override /dataset: own]`.")
     paths = [(axis, value) for axis, value in settings if axis.key in PATH_KEYS]
     for axis, value in settings:
         if axis.key not in library.groups and axis.key not in PATH_KEYS:
@@ -83,6 +109,8 @@ def _one_run(library: Library, settings: list[tuple[Axis, Any]]) -> RunConfig:
     values = _resolved(values)
     for axis, value in paths:  # after resolving, so that a `${` in a path stays text
         _assign(values, axis, value, composed.method, library)
+    if "label" in values["method"]:
+        raise UserError("method.label cannot be set: a method is labelled by its file's name.")
     as_written = library.compose((("experiment", NOTHING), ("method", composed.method)))
     label = _label(composed.method, as_written.values["method"], values["method"])
     labels = {
@@ -96,7 +124,8 @@ def _recipe_label(library: Library, name: str, used: Mapping[str, Any]) -> str:
     """Changes to the paper's recipe are ordinary settings, which captions list one by one."""
     if name == PAPER_RECIPE:
         return name
-    written = library.compose((("experiment", NOTHING), ("recipe", name))).values
+    chosen = library.compose((("experiment", NOTHING), ("recipe", name)))
+    written = library.paper | chosen.recipe_values
     return _label(name, *({key: one.get(key) for key in RECIPE_KEYS} for one in (written, used)))
 
 
@@ -139,15 +168,6 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
         del section[last]
     else:
         section[last] = copy.deepcopy(value)
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of nested settings, by dotted key."""
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _label(name: str, written: Mapping[str, Any], used: Mapping[str, Any]) -> str:

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import hydra
 import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from wdro_bench.config.own_files import GROUPS, OwnFiles
 from wdro_bench.errors import UserError, letters, suggest
 from wdro_bench.files import user_path
-from wdro_bench.records import RECIPE_KEYS
+from wdro_bench.records import PAPER_RECIPE, RECIPE_KEYS
 
 PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.
@@ -28,11 +30,12 @@ Choices = tuple[tuple[str, str], ...]
 
 class Composed(NamedTuple):
     values: dict[str, Any]
-    """With interpolations unresolved."""
+    """With interpolations unresolved, and only those of a recipe's keys that an experiment sets."""
     method: str
     recipe: str
-    sweep: list[str]
-    """The experiment's `hydra.sweeper.params`, as words."""
+    recipe_values: dict[str, Any]
+    sweep: dict[str, Any]
+    """The experiment's `hydra.sweeper.params`."""
 
 
 class Library:
@@ -40,9 +43,15 @@ class Library:
         self.own = [user_path(folder).resolve() for folder in config_dirs]
         self.groups: dict[str, dict[str, Path]] = {}
         self._composed: dict[Choices, Composed] = {}
+        self.paper = yaml.safe_load((BUILT_IN / "recipe" / f"{PAPER_RECIPE}.yaml").read_bytes())
         for folder in [BUILT_IN, *self.own]:
             if not folder.is_dir():
                 raise UserError(f"--config-dir {folder} is not a folder")
+            if (primary := folder / "config.yaml").exists() and not folder.samefile(BUILT_IN):
+                raise UserError(
+                    f"{primary} would not be read. Rename it, or put its settings in "
+                    "experiment/NAME.yaml and add experiment=NAME."
+                )
             for file in sorted(folder.glob("*/[!.]*.yaml")):
                 if (BUILT_IN / file.parent.name).is_dir():
                     self._add(file)
@@ -87,20 +96,21 @@ class Library:
             return QuotedString(text, Quote.single).with_quotes()
 
         words = [f"{group}={quoted(name)}" for group, name in choices if name != NOTHING]
-        words.append(f"hydra.searchpath=[{','.join(quoted(f'file://{d}') for d in self.own)}]")
+        words.append(f"hydra.searchpath=[{','.join(quoted(f'own://{d}') for d in self.own)}]")
+        Plugins.instance().register(OwnFiles)
         with hydra.initialize_config_dir(str(BUILT_IN), version_base="1.3"):
             config = hydra.compose("config", words, return_hydra_config=True)
         values: Any = OmegaConf.to_container(config)
         own = values.pop("hydra")
-        for group in ("method", "dataset", "model", "recipe"):
+        for group in GROUPS:
             if not isinstance(values.get(group), dict):
-                raise ValueError(f"a {group} file must hold `key: value` lines")
+                raise ValueError(f"{group} must hold `key: value` lines")
         recipe = values.pop("recipe")
         if foreign := sorted(recipe.keys() - set(RECIPE_KEYS)):
             raise ValueError(f"a recipe may set {', '.join(RECIPE_KEYS)}, but not {foreign[0]}")
-        sweep = [
-            f"{key}={','.join(map(str, listed)) if isinstance(listed, list) else listed}"
-            for key, listed in (own["sweeper"]["params"] or {}).items()
-        ]
-        chosen = own["runtime"]["choices"]
-        return Composed(values | recipe, chosen["method"], chosen["recipe"], sweep)
+        chosen, sweep = own["runtime"]["choices"], own["sweeper"]["params"] or {}
+        if not all(isinstance(chosen.get(group), str) for group in GROUPS):
+            raise ValueError(
+                "`defaults` takes one file of each kind. Sweep under hydra.sweeper.params"
+            )
+        return Composed(values, chosen["method"], chosen["recipe"], recipe, sweep)

@@ -1,6 +1,7 @@
 """Reads `key=value` words in Hydra's grammar, and paths as they are typed."""
 
 import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -47,6 +48,24 @@ def parse_word(word: str) -> Axis:
     if key in LIST_KEYS and isinstance(values, list) and len(values) > 1:
         return Axis(prefix, key, [[one for value in values for one in as_list(value)]])
     return Axis(prefix, key, values)
+
+
+def parse_entry(head: str, value: Any) -> Axis:
+    """A line of an experiment's sweep: a word's text, or a YAML list of values."""
+    axis = parse_word(f"{head}={','.join('null' if v is None else str(v) for v in as_list(value))}")
+    # A path is not split at commas.
+    return (
+        axis._replace(values=value) if axis.key in PATH_KEYS and isinstance(value, list) else axis
+    )
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested settings, by dotted key."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def as_list(value: Any) -> list[Any]:

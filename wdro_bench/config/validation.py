@@ -39,6 +39,8 @@ def _explain(kind: type[BaseModel], path: list[str], problem: Mapping[str, Any])
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     if problem["type"] == "extra_forbidden":
         *parents, name = problem["loc"]  # `path` lacks a name such as batch-size
+        if "(local)" in parents:
+            return f"launcher.{name} goes with launcher=slurm."
         section = SECTIONS[parents[0]] if parents else kind
         key = ".".join([*parents[:1], name])
         return f"unknown key '{key}'. {suggest(name, section.model_fields)}"
