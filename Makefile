@@ -6,26 +6,28 @@ WDRO := $(BIN)/python -m wdro_bench
 INSTALLED := .venv/.installed
 INSTALLED_DEV := .venv/.installed-dev
 
-# $(call runs,NAME): runs/NAME, unless ARGS names a runs_dir.
-runs = $(or $(patsubst runs_dir=%,%,$(lastword $(filter runs_dir=%,$(ARGS)))),runs/$(1))
+# The folders of results/ that the project keeps. Only `make publish` writes there.
+PUBLISHED := figures cpu cpu100 curves engines tune ablations recipes recipe_trials theory
+REPORT_engines := --columns engine --paired
+REPORT_recipes := --columns recipe --paired
+REPORT_recipe_trials := --columns optimiser,batch_size,lr --no-figures
+REPORT_theory := --as-is
 
-# $(call experiment,EXPERIMENT,RUNS): sweep, then report into results/TARGET.
+# $(call home,TARGET): where its runs go. Those of the paper share a folder.
+home = runs/$(if $(filter tables table2 table3 figures,$(1)),paper,$(1))
+# $(call runs,TARGET): the same, unless ARGS names a runs_dir.
+runs = $(or $(patsubst runs_dir=%,%,$(lastword $(filter runs_dir=%,$(ARGS)))),$(call home,$(1)))
+
+# $(call experiment,EXPERIMENT[,OUT]): sweep, then report into OUT or beside the runs.
 define experiment
-$(WDRO) sweep experiment=$(1) runs_dir=runs/$(2) $(ARGS)
-$(WDRO) report $(call runs,$(2)) --out results/$@ $(REPORT)
-endef
-
-# The same, with the runs' records beside the report, from which it can be rebuilt.
-define published
-$(call experiment,$(1),$(2))
-mkdir -p results/$@/runs
-tar -C $(call runs,$(2)) --exclude=checkpoint.pt --exclude='.[a-z]*' -cf - . | tar -C results/$@/runs -xf -
+$(WDRO) sweep experiment=$(1) runs_dir=$(call home,$@) $(ARGS)
+$(WDRO) report $(call runs,$@) $(addprefix --out ,$(2)) $(REPORT_$@) $(REPORT)
 endef
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help install demo smoke tables table2 table3 figures cpu cpu100 curves engines tune \
-	ablations recipes recipe_trials theory bench gpu-check test test-slow lint
+	ablations recipes recipe_trials theory publish bench gpu-check test test-slow lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9_ -]+:.*## / {printf "  make %-26s %s\n", $$1, $$2}' Makefile
@@ -42,36 +44,37 @@ $(INSTALLED_DEV): pyproject.toml
 	@touch $@ $(INSTALLED)
 
 demo: $(INSTALLED) ## The four methods on drawn shapes: a few minutes, no download, no GPU
-	$(call experiment,demo,demo)
+	$(call experiment,demo,results/$@)
 
 smoke: $(INSTALLED) ## A tiny sweep through to the tables: seconds
-	$(call experiment,smoke,smoke)
+	$(call experiment,smoke,results/$@)
 
 tables table2: $(INSTALLED) ## The paper's 160 runs, then Tables 2 and 3
-	$(call experiment,table2,paper)
+	$(call experiment,table2,results/$@)
 
 table3: $(INSTALLED) ## Only the 40 runs that Table 3 needs
-	$(call experiment,table3,paper)
+	$(call experiment,table3,results/$@)
 
 figures: $(INSTALLED) ## Only the 4 runs that Figures 1 to 3 need
-	$(call published,figures,paper)
+	$(call experiment,$@)
 
 cpu cpu100 curves engines: $(INSTALLED) ## The paper's methods at a scale for a CPU
-	$(call published,$@,$@)
+	$(call experiment,$@)
 
 tune ablations: $(INSTALLED) ## Choose gamma on a validation set; baselines that the paper lacks
-	$(call published,$@,$@)
+	$(call experiment,$@)
 
 recipes recipe_trials: $(INSTALLED) ## recipe=fast beside the paper's; the trials that chose it
-	$(call published,$@,$@)
-
-engines: REPORT = --columns engine --paired
-recipes: REPORT = --columns recipe --paired
-recipe_trials: REPORT = --columns optimiser,batch_size,lr --no-figures
+	$(call experiment,$@)
 
 theory: $(INSTALLED) ## Check the approximation rates and risk consistency
-	$(WDRO) theory rates --out results/theory
-	$(WDRO) theory consistency --out results/theory
+	$(WDRO) theory rates --out $(call runs,$@)
+	$(WDRO) theory consistency --out $(call runs,$@)
+
+publish: $(INSTALLED) ## Replace results/NAME by what `make NAME` has made: make publish NAME=tune
+	$(if $(filter-out $(PUBLISHED),$(NAME))$(filter-out 1,$(words $(NAME))),$(error NAME must be one of: $(PUBLISHED)))
+	$(if $(filter-out runs_dir=%,$(ARGS)),$(error publish takes every run of a folder, so ARGS may name only a runs_dir))
+	$(BIN)/python scripts/publish.py results/$(NAME) $(call runs,$(NAME)) $(REPORT_$(NAME)) $(REPORT)
 
 bench: $(INSTALLED) ## Measure speed on this machine
 	$(WDRO) bench $(ARGS)
