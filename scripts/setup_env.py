@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import venv
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 if sys.version_info < (3, 11):  # noqa: UP036
@@ -31,11 +32,16 @@ def torch_at_hand() -> metadata.Distribution | None:
 
 def main() -> None:
     wanted = [f"{CHECKOUT}[{sys.argv[1]}]" if sys.argv[1:] else str(CHECKOUT)]
+    # Colab and Debian leave ensurepip out. This Python's own pip then installs into .venv.
+    own_pip, python = bool(find_spec("ensurepip")), str(ENVIRONMENT / "bin" / "python")
+    if not own_pip and not find_spec("pip"):
+        sys.exit(f"{sys.executable} has no pip. On Debian or Ubuntu: apt install python3-venv")
+    pip = [python, "-m", "pip"] if own_pip else [sys.executable, "-m", "pip", "--python", python]
     if not ENVIRONMENT.exists():
         try:
-            venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
+            venv.create(ENVIRONMENT, with_pip=own_pip, symlinks=True)
         except BaseException:
-            # As on Debian without python3-venv. The next try would take what is left for done.
+            # The next try would take what is left for done.
             shutil.rmtree(ENVIRONMENT, ignore_errors=True)
             raise
         if torch := torch_at_hand():
@@ -45,8 +51,8 @@ def main() -> None:
             Path(packages, "torch-at-hand.pth").write_text(f"{torch.locate_file('')}\n")
             wanted.append(f"torch=={torch.version}")
     print("Installing into .venv", flush=True)
-    pip = [str(ENVIRONMENT / "bin" / "python"), "-m", "pip", "install", "--no-warn-conflicts"]
-    sys.exit(subprocess.call([*pip, "--quiet", "--editable", *wanted]))
+    install = "install", "--no-warn-conflicts", "--quiet", "--editable"
+    sys.exit(subprocess.call([*pip, *install, *wanted]))
 
 
 if __name__ == "__main__":

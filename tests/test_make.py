@@ -107,3 +107,38 @@ def test_the_old_folder_survives_a_failure_between_the_two_renames(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["publish.py", str(TUNE), "runs/tune", "--as-is"])
     assert runpy.run_path("scripts/publish.py")["main"]() == 1
     assert contents("results") == before
+
+
+BACKEND = """
+import zipfile
+def build_editable(folder, *_, **__):
+    with zipfile.ZipFile(f"{folder}/toy-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("toy.py", "")
+        wheel.writestr("toy-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: toy\\nVersion: 1")
+        wheel.writestr("toy-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        wheel.writestr("toy-1.dist-info/RECORD", "")
+    return "toy-1-py3-none-any.whl"
+"""
+
+
+@pytest.mark.parametrize("missing", [["ensurepip"], ["ensurepip", "pip"]])
+def test_setting_up_with_a_python_that_has_no_ensurepip(missing):
+    """Installs a toy project, which needs nothing from the network."""
+    Path("backend.py").write_text(BACKEND)
+    Path("pyproject.toml").write_text(
+        '# "torch>=99"\n[build-system]\nrequires=[]\nbuild-backend="backend"\nbackend-path=["."]'
+    )
+    program = (
+        f"import runpy, sys; sys.modules |= dict.fromkeys({missing}); "
+        "runpy.run_path('scripts/setup_env.py', run_name='__main__')"
+    )
+    offline = os.environ | {"PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=offline, capture_output=True, text=True
+    )
+    if "pip" in missing:
+        assert "python3-venv" in done.stderr and not Path(".venv").exists()
+    else:
+        assert done.returncode == 0, done.stderr
+        subprocess.run([".venv/bin/python", "-c", "import toy"], check=True)
+        assert not Path(".venv/bin/pip").exists()
