@@ -34,15 +34,17 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
+MaxArraySize=2
 KillWait=5
 ReturnToService=2
 NodeName=$host NodeAddr=127.0.0.1 CPUs=2 RealMemory=32000
 PartitionName=test Nodes=ALL Default=YES
+PartitionName=hidden Nodes=ALL Hidden=YES
 CONF
 
 stop() {
-  scancel --partition=test || true
-  for _ in $(seq 10); do [ -z "$(squeue --noheader)" ] || sleep 1; done
+  scancel --user="$(id -un)" || true
+  for _ in $(seq 10); do [ -z "$(squeue --all --noheader)" ] || sleep 1; done
   # On SIGTERM slurmd can wait for ever on a job that it has lost track of.
   kill -KILL $(jobs -p) 2>/dev/null || true
   wait 2>/dev/null
@@ -57,7 +59,7 @@ until [ -S "$state/munge.socket" ]; do kill -0 $!; sleep 0.1; done
 slurmctld -D >/dev/null 2>&1 &
 slurmd -D >/dev/null 2>&1 &
 for _ in $(seq 30); do
-  if [ "$(sinfo --noheader --format=%T 2>/dev/null)" = idle ]; then
+  if [ "$(sinfo --noheader --partition=test --format=%T 2>/dev/null)" = idle ]; then
     WDRO_BENCH_TEST_SLURM=1 "$@"
     exit
   fi

@@ -59,3 +59,27 @@ def test_failures_reach_the_login_node():
     assert len(list(Path("runs").rglob("result.json"))) == 1
     refused = tiny.start("sweep", *words, "launcher.partition=nowhere")
     assert "partition" in tiny.finish(refused, 2)
+
+
+def test_slurm_reads_options_as_typed_and_takes_more_jobs_than_fit_in_an_array():
+    comment = r"""it's "$(touch ran)" ${x} #1, a\b é"""
+    options = (
+        "mem-per-cpu=100M",
+        "exclusive=false",
+        "time=0:30:00",
+        f"comment={comment}",
+        "hold=true",
+    )
+    words = tiny.words("seed=1,2,3", "steps=1", *CLUSTER, "launcher.runs_per_job=1")
+    words += ["launcher.partition=test,hidden", *(f"+launcher.sbatch.{one}" for one in options)]
+    sweep = tiny.start("sweep", *words, env={"SBATCH_PARTITION": "test"})
+    assert "Submitted 3 runs" in sweep.stdout.readline() + sweep.stdout.readline()
+    jobs = [path.read_text() for path in Path("runs").rglob(".slurm-job")]
+    assert len({job.partition("_")[0] for job in jobs}) == 2  # MaxArraySize is 2
+    for job in jobs:
+        shown = slurm("squeue", "-h", "-j", job, "-o", "%P|%m|%l|%k")
+        assert shown == f"test,hidden|100M|30:00|{comment}"
+    slurm("scontrol", "release", ",".join(jobs))
+    tiny.finish(sweep)
+    assert len(list(Path("runs").rglob("result.json"))) == 3
+    assert not Path("ran").exists()

@@ -1,4 +1,4 @@
-# One SLURM job array for the whole sweep. See docs/clusters.md.
+# SLURM job arrays for the whole sweep. See docs/clusters.md.
 name: slurm
 partition: null
 account: null

@@ -12,8 +12,8 @@ from wdro_bench.cli.options import pasteable
 from wdro_bench.cli.progress import accuracy_line
 from wdro_bench.errors import RunError, require
 from wdro_bench.runs import slurm
+from wdro_bench.runs.locks import check_runs_dir
 from wdro_bench.runs.plan import Job
-from wdro_bench.runs.preflight import check_jobs
 from wdro_bench.runs.survey import survey
 
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 2, 60
@@ -31,9 +31,12 @@ class Task:
         assert config.launcher.name == "slurm"
         # A job that was granted a GPU must not quietly train on the CPU.
         device = "cuda" if config.launcher.gpus and config.device == "auto" else config.device
+        check_runs_dir(*(job.folder.path for job in jobs))  # a node may mount it in another way
         failures, signals = run_here(jobs, self.command, device, isolated=True)
-        if signal.SIGUSR2 in signals:
-            signal.raise_signal(signal.SIGUSR2)  # all is saved: now submitit's handler requeues
+        # `--signal` may name another warning than the one that submitit listens for.
+        requeue = signal.Signals[slurm.warning_signal()]
+        if {signal.SIGUSR1, signal.SIGUSR2, requeue}.intersection(signals):
+            signal.raise_signal(requeue)  # all is saved: now submitit's handler requeues
         while signal.SIGTERM in signals:
             # SLURM is pre-empting or cancelling. To exit now could pass for having finished.
             signal.pause()
@@ -47,9 +50,8 @@ class Task:
 
 def run_on_slurm(jobs: Sequence[Job], command: str) -> dict[str, str]:
     """Submit what is not queued already, wait for all, and give the failures by run."""
-    in_queue = slurm.queued()
+    in_queue = slurm.queued(map(slurm.ticket, jobs))
     if new := [job for job in jobs if slurm.ticket(job) not in in_queue]:
-        check_jobs(new)  # also downloads, which compute nodes often cannot
         slurm.submit(new, Task(command))
     logs = pasteable(slurm.log_folder(jobs[0]))
     print(f"Submitted {len(new)} runs; {len(jobs) - len(new)} were queued already. Logs: {logs}")
@@ -60,12 +62,13 @@ def run_on_slurm(jobs: Sequence[Job], command: str) -> dict[str, str]:
         time.sleep(pause)
         pause = min(1.1 * pause, LAST_POLL_SECONDS)
         with contextlib.suppress(RunError):  # a busy controller answers next time
-            in_queue = slurm.queued()
+            in_queue = slurm.queued(waiting.values())
             for job in [job for job, ticket in waiting.items() if ticket not in in_queue]:
                 ticket, found = waiting.pop(job), survey(job.folder)
                 if found.record and job.is_done(found.record):
                     count = f"[{len(jobs) - len(waiting)}/{len(jobs)}]"
                     print(f"{count} {job.name}: {accuracy_line(found.record, job.conditions)}")
                 else:
-                    failures[job.id] = found.cause or f"SLURM job {ticket} ended early. See {logs}"
+                    ended = f"SLURM job {ticket and ticket.id} ended early. See {logs}"
+                    failures[job.id] = found.cause or ended
     return failures

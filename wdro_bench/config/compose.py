@@ -12,7 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from wdro_bench.config.library import NOTHING, Library
 from wdro_bench.config.method import Method
-from wdro_bench.config.overrides import MAX_RUNS, PATH_KEYS, Axis, flatten, parse_entry, parse_word
+from wdro_bench.config.overrides import MAX_RUNS, Axis, flatten, is_text, parse_entry, parse_word
 from wdro_bench.config.own_files import FIXED
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.validation import validate
@@ -102,12 +102,12 @@ def _one_run(
     dataset = values["dataset"]
     if dataset.get("path") and dataset.get("name") != "own" and "dataset" not in dict(choices):
         raise UserError("dataset.path goes with `defaults: [override /dataset: own]`.")
-    paths = [(axis, value) for axis, value in settings if axis.key in PATH_KEYS]
+    texts = [(axis, value) for axis, value in settings if is_text(axis.key)]
     for axis, value in settings:
-        if axis.key not in library.groups and axis.key not in PATH_KEYS:
+        if axis.key not in library.groups and not is_text(axis.key):
             _assign(values, axis, value, composed.method, library)
     values = _resolved(values)
-    for axis, value in paths:  # after resolving, so that a `${` in a path stays text
+    for axis, value in texts:  # after resolving, so that a `${` stays text
         _assign(values, axis, value, composed.method, library)
     if "label" in values["method"]:
         raise UserError("method.label cannot be set: a method is labelled by its file's name.")
@@ -145,6 +145,7 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
     section: Any = values
     # A recipe's keys are top-level settings by now, so `+recipe.lr` would set nothing.
     adding = axis.prefix.startswith("+") and parents[:1] != ["recipe"]
+    adding |= parents == ["launcher"] and not axis.prefix  # validation knows its keys
     for name in parents:
         if isinstance(section, dict):
             section = section.setdefault(name, {}) if adding else section.get(name)
@@ -154,8 +155,6 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
                 f"method={method} has no {last}. Choose a method that has, or add to this one "
                 f"with +{axis.key}=VALUE."
             )
-        if parents[:1] == ["launcher"] and values["launcher"]["name"] == "local":
-            raise UserError(f"{axis.key} goes with launcher=slurm.")
         if parents[:1] == ["method"] and parents[1:] and not isinstance(section, dict):
             raise UserError(
                 f"method={method} has no {axis.key}. To compare it with a method that has, run "

@@ -1,4 +1,4 @@
-"""Reads `key=value` words in Hydra's grammar, and paths as they are typed."""
+"""Reads `key=value` words in Hydra's grammar, and paths and SLURM's words as they are typed."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -8,10 +8,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, QuotedString
 from hydra.errors import HydraException
 
+from wdro_bench.config.schema import Slurm
 from wdro_bench.errors import UserError
 
 MAX_RUNS = 100_000
 PATH_KEYS = {"data_dir", "runs_dir", "dataset.path"}
+SBATCH = "launcher.sbatch."
+FLAGS = {"null": None, "true": True, "false": False}
 LIST_KEYS = {"noise", "gpu.devices"}
 """Commas make a list of these, not a sweep: one run is tested at every noise level."""
 
@@ -25,20 +28,31 @@ class Axis(NamedTuple):
     values: list[Any] | Glob
 
 
+def is_text(key: str) -> bool:
+    """Whether the key's value is taken as it is typed."""
+    section, _, name = key.partition(".")
+    parsed = {"", *Slurm.model_fields} - {"partition", "account"}
+    return key in PATH_KEYS or (section == "launcher" and name not in parsed)
+
+
 def parse_word(word: str) -> Axis:
     head, equals, text = word.partition("=")
     key = head.lstrip("+~")
     prefix = head.removesuffix(key)
+    if key.startswith(SBATCH):  # any option can be named, and null leaves out one of ours too
+        prefix, equals, text = ("+", "=", "null") if prefix == "~" else ("+", equals, text)
     if prefix == "~":
         return Axis(prefix, key, [None])
     if not equals or not key or word.startswith("-"):
         raise UserError(f"'{word}' is not a setting. Write key=value, with no spaces or dashes.")
     if not text:
         raise UserError(f"{word} has no value")
-    if key in PATH_KEYS:
-        # Hydra's grammar would reject ~, = and accents, and split at commas.
-        quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-        return Axis(prefix, key, [None if text == "null" else text[1:-1] if quoted else text])
+    if is_text(key):
+        # Hydra's grammar would reject ~, =, n[01-04] and accents, and split at commas.
+        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+            return Axis(prefix, key, [text[1:-1]])
+        constants = FLAGS if key.startswith(SBATCH) else {"null": None}
+        return Axis(prefix, key, [constants.get(text.lower(), text)])
     try:
         values = _values(OverridesParser.create().parse_override(word))
     except (HydraException, ValueError) as error:

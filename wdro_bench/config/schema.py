@@ -23,6 +23,7 @@ from wdro_bench.config.fields import (
     UserPath,
 )
 from wdro_bench.config.method import Method
+from wdro_bench.config.sbatch import OneLine, SbatchOptions
 from wdro_bench.config.targets import Target
 from wdro_bench.data.dataset import Dataset, Indices, Source
 from wdro_bench.data.subsets import split
@@ -86,16 +87,16 @@ class Local(Section):
 
 class Slurm(Section):
     name: Literal["slurm"]
-    partition: Annotated[str | None, Field(coerce_numbers_to_str=True)]
-    account: Annotated[str | None, Field(coerce_numbers_to_str=True)]
+    partition: Annotated[str | None, Field(coerce_numbers_to_str=True), OneLine] = None
+    account: Annotated[str | None, Field(coerce_numbers_to_str=True), OneLine] = None
     minutes: Annotated[Count, Field(ge=2)]
     gpus: Annotated[int, Field(ge=0, le=1)]
-    cpus: Count
-    memory_gb: Count
+    cpus: Count | None = None
+    memory_gb: Count | None = None
     runs_per_job: Count
     parallel_jobs: Count
     max_requeues: Count
-    sbatch: dict[str, str | int | bool]
+    sbatch: SbatchOptions
 
 
 def _launcher_tag(value: Any) -> str:

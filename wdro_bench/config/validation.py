@@ -42,8 +42,9 @@ def _explain(kind: type[BaseModel], path: list[str], problem: Mapping[str, Any])
         if "(local)" in parents:
             return f"launcher.{name} goes with launcher=slurm."
         section = SECTIONS[parents[0]] if parents else kind
-        key = ".".join([*parents[:1], name])
-        return f"unknown key '{key}'. {suggest(name, section.model_fields)}"
+        key = ".".join([*parents[:1], str(name)])
+        hint = f" An option of sbatch is launcher.sbatch.{name}." * (section is schema.Slurm)
+        return f"unknown key '{key}'. {suggest(str(name), section.model_fields)}{hint}"
     if problem["type"] == "missing":
         return f"{key} is not set{STARTING_POINTS.get(path[0], '')}"
     if problem["type"] == "literal_error":
