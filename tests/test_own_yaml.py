@@ -90,7 +90,7 @@ def test_another_files_package_line_counts_after_a_comment(composed):
     method = (
         "\ufeff# Longer\n# @package _global_\nsteps: 9\nmethod: {weight_decay: 0, smoothing: 0}"
     )
-    (config,) = composed("", "method=long", **{"method/long": method})
+    (config,) = composed("seed: 2", "method=long", **{"method/long": method})
     assert config["steps"] == 9
 
 
@@ -124,6 +124,8 @@ def test_a_sweep_takes_yaml_lists_and_tildes(composed):
         (sweeping("experiment: cpu,cpu100"), "cannot sweep experiments"),
         ("steps: 5\nseed: 010", "line 2: YAML reads 010 as 8"),
         ("launcher: {sbatch: {time: 12:00:00}}", "reads 12:00:00 as 43200"),
+        ("steps: 5\ntrain_size:\nseed: 2", "line 2 has no value"),
+        ("# Nothing yet", "it is empty"),
         ("- steps: 5", "key: value"),
         ("5", "mine.yaml"),
     ],
@@ -133,4 +135,4 @@ def test_what_would_be_ignored_or_misread_is_refused(composed, text, said):
 
 
 def test_a_config_yaml_of_ones_own_is_not_passed_over(composed):
-    assert "config.yaml would not be read" in composed("", config="steps: 5")
+    assert "config.yaml would not be read" in composed("seed: 2", config="steps: 5")

@@ -51,8 +51,9 @@ def parse_word(word: str) -> Axis:
         # Hydra's grammar would reject ~, =, n[01-04] and accents, and split at commas.
         if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
             return Axis(prefix, key, [text[1:-1]])
-        constants = FLAGS if key.startswith(SBATCH) else {"null": None}
-        return Axis(prefix, key, [constants.get(text.lower(), text)])
+        if key.startswith(SBATCH):
+            return Axis(prefix, key, [FLAGS.get(text.lower(), text)])
+        return Axis(prefix, key, [None if text == "null" else text])
     try:
         values = _values(OverridesParser.create().parse_override(word))
     except (HydraException, ValueError) as error:
@@ -67,10 +68,9 @@ def parse_word(word: str) -> Axis:
 def parse_entry(head: str, value: Any) -> Axis:
     """A line of an experiment's sweep: a word's text, or a YAML list of values."""
     axis = parse_word(f"{head}={','.join('null' if v is None else str(v) for v in as_list(value))}")
-    # A path is not split at commas.
-    return (
-        axis._replace(values=value) if axis.key in PATH_KEYS and isinstance(value, list) else axis
-    )
+    if axis.key in PATH_KEYS and isinstance(value, list):  # a path is not split at commas
+        return axis._replace(values=value)
+    return axis
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -13,6 +13,7 @@ from wdro_bench.config.overrides import flatten
 
 GROUPS = ("method", "dataset", "model", "recipe", "launcher")
 """What an experiment chooses by file."""
+PACKAGE_LINE = re.compile(rb"^[^\w#]*# *@package +(\S+)", re.MULTILINE)
 SWEEP = "hydra.sweeper.params"
 FIXED = "(fixed)"
 """Under SWEEP: the experiment gives this key one value, so it inherits no axis for it."""
@@ -29,7 +30,7 @@ class OwnFiles(FileConfigSource):
         file = Path(self.path, self._normalize_file_name(config_path))
         try:
             config = _read(file)
-            header = re.search(rb"^\W*# *@package +(\S+)", file.read_bytes(), re.MULTILINE)
+            header = PACKAGE_LINE.search(file.read_bytes())
             package = header[1].decode() if header else None
             if config_path.startswith("experiment/"):
                 package, config = "_global_", _experiment(config)
@@ -40,14 +41,9 @@ class OwnFiles(FileConfigSource):
 
 def _read(file: Path) -> Any:
     with file.open("rb") as stream:  # YAML knows its own encodings
-        for token in yaml.scan(stream):
-            # YAML 1.1 takes 010 for octal, and a time limit of 12:00:00 for a number in base 60.
-            plain = isinstance(token, yaml.ScalarToken) and token.plain
-            if plain and re.fullmatch(r"0+[1-7][0-7]+|[1-9]\d*(:[0-5]?\d)+", token.value):
-                raise ValueError(
-                    f"line {token.start_mark.line + 1}: YAML reads {token.value} as "
-                    f"{yaml.safe_load(token.value)}. Put it in quotes."
-                )
+        for event in yaml.parse(stream):
+            if isinstance(event, yaml.ScalarEvent) and event.implicit[0]:  # no quotes, no tag
+                _check_plain(event.value, event.start_mark.line + 1)
         stream.seek(0)
         config = OmegaConf.load(stream)
     if not OmegaConf.is_dict(config):
@@ -55,7 +51,19 @@ def _read(file: Path) -> Any:
     return config
 
 
+def _check_plain(text: str, line: int) -> None:
+    if not text:
+        raise ValueError(f"line {line} has no value. Give one, or null.")
+    # YAML 1.1 takes 010 for octal, and a time limit of 12:00:00 for a number in base 60.
+    if re.fullmatch(r"0+[1-7][0-7]+|[1-9]\d*(:[0-5]?\d)+", text):
+        raise ValueError(
+            f"line {line}: YAML reads {text} as {yaml.safe_load(text)}. Put it in quotes."
+        )
+
+
 def _experiment(config: Any) -> Any:
+    if not config:
+        raise ValueError("it is empty")
     values: Any = OmegaConf.to_container(config)
     for group in GROUPS:
         if isinstance(name := values.get(group), str):
