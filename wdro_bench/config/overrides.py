@@ -1,16 +1,20 @@
-"""Reads `key=value` words in Hydra's grammar, and paths as they are typed."""
+"""Reads `key=value` words in Hydra's grammar, and paths and SLURM's words as they are typed."""
 
 import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, QuotedString
 from hydra.errors import HydraException
 
+from wdro_bench.config.schema import Slurm
 from wdro_bench.errors import UserError
 
 MAX_RUNS = 100_000
 PATH_KEYS = {"data_dir", "runs_dir", "dataset.path"}
+SBATCH = "launcher.sbatch."
+FLAGS = {"null": None, "true": True, "false": False}
 LIST_KEYS = {"noise", "gpu.devices"}
 """Commas make a list of these, not a sweep: one run is tested at every noise level."""
 
@@ -24,20 +28,32 @@ class Axis(NamedTuple):
     values: list[Any] | Glob
 
 
+def is_text(key: str) -> bool:
+    """Whether the key's value is taken as it is typed."""
+    section, _, name = key.partition(".")
+    parsed = {"", *Slurm.model_fields} - {"partition", "account"}
+    return key in PATH_KEYS or (section == "launcher" and name not in parsed)
+
+
 def parse_word(word: str) -> Axis:
     head, equals, text = word.partition("=")
     key = head.lstrip("+~")
     prefix = head.removesuffix(key)
+    if key.startswith(SBATCH):  # any option can be named, and null leaves out one of ours too
+        prefix, equals, text = ("+", "=", "null") if prefix == "~" else ("+", equals, text)
     if prefix == "~":
         return Axis(prefix, key, [None])
     if not equals or not key or word.startswith("-"):
         raise UserError(f"'{word}' is not a setting. Write key=value, with no spaces or dashes.")
     if not text:
         raise UserError(f"{word} has no value")
-    if key in PATH_KEYS:
-        # Hydra's grammar would reject ~, = and accents, and split at commas.
-        quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-        return Axis(prefix, key, [None if text == "null" else text[1:-1] if quoted else text])
+    if is_text(key):
+        # Hydra's grammar would reject ~, =, n[01-04] and accents, and split at commas.
+        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+            return Axis(prefix, key, [text[1:-1]])
+        if key.startswith(SBATCH):
+            return Axis(prefix, key, [FLAGS.get(text.lower(), text)])
+        return Axis(prefix, key, [None if text == "null" else text])
     try:
         values = _values(OverridesParser.create().parse_override(word))
     except (HydraException, ValueError) as error:
@@ -47,6 +63,23 @@ def parse_word(word: str) -> Axis:
     if key in LIST_KEYS and isinstance(values, list) and len(values) > 1:
         return Axis(prefix, key, [[one for value in values for one in as_list(value)]])
     return Axis(prefix, key, values)
+
+
+def parse_entry(head: str, value: Any) -> Axis:
+    """A line of an experiment's sweep: a word's text, or a YAML list of values."""
+    axis = parse_word(f"{head}={','.join('null' if v is None else str(v) for v in as_list(value))}")
+    if axis.key in PATH_KEYS and isinstance(value, list):  # a path is not split at commas
+        return axis._replace(values=value)
+    return axis
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested settings, by dotted key."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def as_list(value: Any) -> list[Any]:
