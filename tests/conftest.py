@@ -1,5 +1,6 @@
 import contextlib
 import io
+import os
 from typing import NamedTuple
 
 import pytest
@@ -36,6 +37,8 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WDRO_BENCH_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    # Otherwise the load on the machine would choose a run's threads, and with them its rounding.
+    monkeypatch.setenv("OMP_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "2"))
     monkeypatch.setenv("WDRO_BENCH_DATA_URL", "http://127.0.0.1:9")
 
 

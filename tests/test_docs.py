@@ -70,6 +70,8 @@ def test_commands_on_finished_runs(cli, line):
 @pytest.mark.parametrize("line", commands("data", "theory"))
 def test_data_and_theory_commands(cli, line, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
+    for retries in "MIRROR_RETRIES", "OFFICIAL_RETRIES":
+        monkeypatch.setattr(f"wdro_bench.data.download.{retries}", 0)
     for folder in ("train/daisy", "train/rose", "test/daisy", "test/rose"):
         Path("flowers", folder).mkdir(parents=True)
         Image.new("RGB", (8, 8), (200 + len(folder), 0, 0)).save(f"flowers/{folder}/1.png")

@@ -239,7 +239,7 @@ def test_runs_that_share_a_device_are_charged_by_their_own_cost(monkeypatch):
         queued.clear()
 
     monkeypatch.setattr(session.time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(session, "_wait_for", wait)
+    monkeypatch.setattr(session, "wait_for", wait)
     jobs = plan(compose_runs(tiny.words("method=erm,wdro", "steps=50")))
     assert all(job.behaviour for job in jobs)  # observing them takes steps too
     monkeypatch.setattr(

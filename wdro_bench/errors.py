@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable
 from types import ModuleType
 
+OLDER_BUILD = "the build of torch and torchvision for CUDA 12.6 (cu126), as pytorch.org describes"
+"""Builds for CUDA 13 need a driver from 580 on, and have dropped the V100 and all before it."""
+
 
 class UserError(ValueError):
     """The user's input is wrong: exit status 2, with the cause and the fix in a line or two."""
@@ -13,6 +16,14 @@ class UserError(ValueError):
 
 class RunError(RuntimeError):
     """A run cannot go on, or its files are damaged: exit status 1."""
+
+
+class DeviceFaultError(RunError):
+    """This process can no longer use its GPU, though a new one may."""
+
+    def __init__(self, cause: str, details: str) -> None:
+        super().__init__(cause)
+        self.details = details
 
 
 def letters(name: str) -> str:

@@ -22,6 +22,8 @@ REVISIONS = dict.fromkeys(SEARCHES, 2)
 """Raise a shift's when its numbers change. Older ones are then measured again, never averaged."""
 
 Setting = str | int | float | bool
+Route = Literal["compilation", "CUDA graphs"]
+"""A way to speed up a step, which a run can do without."""
 Behaviour = dict[str, str | list[float]]
 """What each part of a run's code did on fixed inputs. See `behaviour.py`."""
 

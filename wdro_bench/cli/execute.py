@@ -9,6 +9,7 @@ from wdro_bench.cli.cluster import run_on_slurm
 from wdro_bench.cli.local import run_here
 from wdro_bench.cli.options import pasteable
 from wdro_bench.runs.existing import adopt
+from wdro_bench.runs.locks import check_runs_dir
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.survey import survey
 
@@ -30,6 +31,7 @@ def execute(jobs: Sequence[Job], words: Sequence[str], *, isolated: bool) -> int
         print(f"{len(jobs)} runs: {finished} already done, {len(left)} to do")
     elif finished:
         print("Already done.")
+    check_runs_dir(*(job.folder.path for job in left))
     signals: list[int] = []
     if left and config.launcher.name == "slurm":
         failures |= run_on_slurm(left, command)

@@ -1,14 +1,17 @@
 """Trains jobs on this machine, showing their progress."""
 
-import signal
+import contextlib
 from collections.abc import Sequence
 
 from wdro_bench.cli.progress import Progress
+from wdro_bench.errors import DeviceFaultError
+from wdro_bench.records import Result
+from wdro_bench.runs.cores import share_cores
 from wdro_bench.runs.devices import choose_devices
 from wdro_bench.runs.events import Event
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.preflight import check_jobs
-from wdro_bench.runs.signals import Stop
+from wdro_bench.runs.signals import CLOSED_PIPE, Stop
 from wdro_bench.runs.supervisor import Supervisor
 from wdro_bench.runs.survey import survey
 
@@ -18,27 +21,35 @@ def run_here(
 ) -> tuple[dict[str, str], list[int]]:
     """The failures by run, and the signals that stopped the work.
 
-    `isolated` trains in worker processes, one for each GPU; otherwise in this process.
+    `isolated` trains in worker processes, for each GPU or share of the CPU; otherwise in this one.
     """
-    devices = choose_devices(device, jobs[0].config.gpu.devices)
-    check_jobs(jobs)
-    steps = {job.id: survey(job.folder).step for job in jobs}
-    progress = Progress(jobs, steps, finished, len(devices) if isolated else 1)
+    devices, threads = choose_devices(device, jobs[0].config.gpu.devices), None
+    shapes = check_jobs(jobs)
+    records = {job.id: survey(job.folder).record for job in jobs}
+    if devices == ["cpu"]:
+        begun = (r for r in records.values() if r and r.step and not isinstance(r, Result))
+        started = [record.execution.threads for record in begun]
+        workers, threads = share_cores(jobs, started, shapes, len(jobs) if isolated else 1)
+        devices *= workers
+    devices = devices if isolated else devices[:1]
+    steps = {id: record.step if record else 0 for id, record in records.items()}
+    progress = Progress(jobs, steps, finished, len(devices))
 
     def show(event: Event) -> None:
         try:
             progress(event)
         except BrokenPipeError:  # as with `| head`: save and stop
-            stop.signals.append(signal.SIGPIPE)
+            stop.signals.append(CLOSED_PIPE)
 
-    with Stop() as stop:
-        try:
-            if isolated:
-                Supervisor(jobs, devices, command, show, stop).run()
-            else:
-                from wdro_bench.runs.worker import Worker
+    with Stop() as stop, contextlib.closing(progress):
+        if not isolated:
+            from wdro_bench.runs.worker import Worker
 
-                Worker(jobs, devices[0], 1, command, show, stop).run()
-        finally:
-            progress.close()
+            try:
+                Worker(jobs, devices[0], 1, command, show, stop, threads).run()
+            except DeviceFaultError as fault:
+                print(f"Trying again in a new process, after: {fault}")
+                isolated = True
+        if isolated:
+            Supervisor(jobs, devices, command, show, stop, threads).run()
     return progress.failures, stop.signals

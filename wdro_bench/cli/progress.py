@@ -72,7 +72,7 @@ class Progress:
             self._say(job, event.text)
         elif event.kind == "progress":
             self._progress(job, event)
-        elif event.kind != "claimed":
+        elif event.kind in ("done", "failed", "stopped"):
             self._end(job, event)
 
     def _progress(self, job: Job, event: Event) -> None:

@@ -33,6 +33,10 @@ def holding(what: str | Path, size: int, shrinkable: bool = True) -> Iterator[No
         raise MemoryShortError(f"{problem}, which the system refused.\n{fix}") from error
 
 
+def memory_limit() -> int:
+    return min(_limits())[0]
+
+
 def _limits() -> Iterator[tuple[int, str]]:
     if not hasattr(os, "sysconf"):  # Windows
         yield 32 * 2**30, "a Windows machine, by assumption,"

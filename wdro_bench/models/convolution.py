@@ -20,6 +20,8 @@ class Kernels(NamedTuple):
     stride: tuple[int, ...]
     padding: tuple[int, ...]
     dtype: torch.dtype
+    tuned_for: str
+    """The kind of device, `cpu` or `cuda`, whose libraries the calls are to suit."""
 
     def operand(self, x: Tensor) -> Tensor:
         return x.detach().to(self.dtype).contiguous(memory_format=torch.channels_last)
@@ -31,15 +33,16 @@ class Kernels(NamedTuple):
         return self._backward(gradient, x, weight, [True, False, False])[0]
 
     def weight_gradient(self, gradient: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-        if x.is_cpu and weight.shape[2:] == (1, 1) and max(self.stride) > 1:
+        onednn = self.tuned_for == "cpu"
+        if onednn and weight.shape[2:] == (1, 1) and max(self.stride) > 1:
             # oneDNN's AVX2 kernel for a strided 1×1 overruns its buffer under 8 input channels.
             (down, across), (rows, columns) = self.stride, self.padding
             padded = F.pad(x, (columns, columns, rows, rows)) if rows or columns else x
-            plain = Kernels((1, 1), (0, 0), self.dtype)
+            plain = self._replace(stride=(1, 1), padding=(0, 0))
             return plain.weight_gradient(
                 gradient, self.operand(padded[..., ::down, ::across]), weight
             )
-        if x.is_cpu and self.dtype == torch.bfloat16 and min(*self.stride, weight.shape[-1]) > 1:
+        if onednn and self.dtype == torch.bfloat16 and min(*self.stride, weight.shape[-1]) > 1:
             # oneDNN's bfloat16 kernel for this case is no faster, and its threads spin on each
             # other twice an image: fifty times slower when another program wants a core.
             gradient, x, weight = gradient.float(), x.float(), weight.float()

@@ -12,6 +12,7 @@ class Conv(nn.Conv2d):
     """A convolution without bias, which the batch norm after it would cancel."""
 
     operand_dtype: torch.dtype | None = None
+    tuned_for: str | None = None
 
     def __init__(
         self, inputs: int, outputs: int, size: int, stride: int = 1, padding: int = 0
@@ -25,7 +26,8 @@ class Conv(nn.Conv2d):
             return super().forward(x)
         # Also in evaluation mode, where a layer may still be trained, but without rounding.
         dtype = self.operand_dtype if self.training else x.dtype
-        return convolve(x, self.weight, Kernels(self.stride, self.padding, dtype))
+        kernels = Kernels(self.stride, self.padding, dtype, self.tuned_for or x.device.type)
+        return convolve(x, self.weight, kernels)
 
 
 class NormAct(nn.BatchNorm2d):
@@ -71,10 +73,15 @@ def has_fast_layers(model: nn.Module) -> bool:
     return bool(layers) and all(isinstance(layer, Conv | NormAct) for layer in layers)
 
 
-def use_fast_layers(model: nn.Module, operand_dtype: torch.dtype = torch.float32) -> None:
-    """Train through the fast derivatives, with convolution operands rounded to this type."""
+def use_fast_layers(
+    model: nn.Module, operand_dtype: torch.dtype = torch.float32, tuned_for: str | None = None
+) -> None:
+    """Train through the fast derivatives, with convolution operands rounded to this type.
+
+    `tuned_for` is a kind of device, by default the one that the input is on.
+    """
     for layer in model.modules():
         if isinstance(layer, Conv):
-            layer.operand_dtype = operand_dtype
+            layer.operand_dtype, layer.tuned_for = operand_dtype, tuned_for
         elif isinstance(layer, NormAct):
             layer.fast = True

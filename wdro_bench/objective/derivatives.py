@@ -21,10 +21,16 @@ for _key in "AutogradCPU", "AutogradCUDA":
     _aten.impl("hardsigmoid_backward", _hardsigmoid_backward, _key)
 
 
+def under_autocast(device: torch.device) -> bool:
+    return torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+
+
 @contextlib.contextmanager
 def twice_differentiable(device: torch.device) -> Iterator[None]:
     """Fused attention has no second derivative, and autocast would round a penalty's away."""
-    with sdpa_kernel(SDPBackend.MATH), torch.autocast(device.type, enabled=False):
+    with sdpa_kernel(SDPBackend.MATH), contextlib.ExitStack() as stack:
+        if under_autocast(device):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
         yield
 
 
@@ -44,7 +50,7 @@ def refuse_autocast(network: nn.Module) -> None:
     """For a network under a penalty, which may turn autocast on again in its own `forward`."""
 
     def check(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if inputs and torch.is_autocast_enabled(inputs[0].device.type):
+        if inputs and under_autocast(inputs[0].device):
             raise UserError("turns on autocast, which rounds away a penalty's gradient. Remove it")
 
     for layer in network.modules():

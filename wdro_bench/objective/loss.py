@@ -10,7 +10,11 @@ from torch import Tensor, nn
 
 from wdro_bench.objective.ascent import input_gradient
 from wdro_bench.objective.checks import at_least
-from wdro_bench.objective.derivatives import shield_from_autocast, twice_differentiable
+from wdro_bench.objective.derivatives import (
+    shield_from_autocast,
+    twice_differentiable,
+    under_autocast,
+)
 from wdro_bench.objective.norms import vector_norm
 from wdro_bench.objective.penalties import Penalty
 from wdro_bench.objective.perturbations import Perturbation
@@ -72,6 +76,6 @@ class Objective(nn.Module):
                 log["penalty"] = self.penalty(gradient)
                 log |= self.penalty.statistics(gradient.detach())
                 total = total + log["penalty"]
-        if self.penalty is not None and torch.is_autocast_enabled(images.device.type):
+        if self.penalty is not None and under_autocast(images.device):
             shield_from_autocast(total)
         return Loss(total, {name: value.detach() for name, value in log.items()})

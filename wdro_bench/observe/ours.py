@@ -82,7 +82,7 @@ def _trained(settings: dict[str, Any], *, penalised: bool = False) -> list[Tenso
     network: nn.Module = WideResNet(CLASSES, SHAPE[2], 10, [4, 8, 8]).double()
     draw_weights(network.parameters())
     data = assemble("", part, part, "abc")
-    trainer = Trainer(config, data, torch.device("cpu"), network=network)
+    trainer = Trainer(config, data, torch.device("cpu"), threads=1, network=network)
     if penalised:  # the second derivatives, which only an engine's own runs rest on
         trainer.learner.objective.penalty = _Squares()
     start = trainer.state_dict()["weights"]

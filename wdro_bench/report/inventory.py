@@ -12,7 +12,7 @@ from wdro_bench.report.contests import Scores, runs_of
 from wdro_bench.report.results import StoredRun, condition_order
 from wdro_bench.report.study import ROW_KEYS, Method, Setup, Study, group, protocol_note
 from wdro_bench.report.table import NOTHING, Cell, Column, Table, Value
-from wdro_bench.report.wording import condition_title, listing, show, value_order
+from wdro_bench.report.wording import condition_title, count, listing, show, value_order
 
 ESTIMATED = (
     "Times are estimates for runs in format 1 that shared a GPU: their measured total, divided in "
@@ -28,7 +28,8 @@ def _labels(*titles: str) -> list[Column]:
 
 def _machine(run: StoredRun) -> str:
     execution = run.record.execution
-    return f"{execution.hardware} ({execution.engine}, {execution.precision})"
+    threads = f", {count(execution.threads, 'thread')}" * (execution.device == "cpu")
+    return f"{execution.hardware} ({execution.engine}, {execution.precision}{threads})"
 
 
 def cost_table(scores: Scores) -> Table:

@@ -1,7 +1,9 @@
 """Which devices a command uses, and how many runs share each."""
 
+import warnings
+
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.errors import UserError
+from wdro_bench.errors import OLDER_BUILD, UserError
 
 RUNS_PER_GPU = 4
 
@@ -12,7 +14,16 @@ def choose_devices(device: str, gpus: tuple[int, ...] | None = None) -> list[str
         return ["cpu"]
     import torch  # takes seconds, which a sweep's parent process can otherwise save
 
-    available = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    available = torch.cuda.device_count()  # asks the driver, and not CUDA itself
+    with warnings.catch_warnings(record=True) as complaints:
+        warnings.simplefilter("always")
+        usable = torch.cuda.is_available()
+    if available and not usable:
+        why = f" ({str(complaints[0].message).partition('. ')[0]})" if complaints else ""
+        raise UserError(
+            f"there is a GPU, but PyTorch {torch.__version__} cannot use it{why}. Update the "
+            f"driver, or install {OLDER_BUILD}. To train without the GPU, add device=cpu."
+        )
     if device == "auto" and not available and gpus is None:
         return ["cpu"]
     asked = f"device={device}" if gpus is None or ":" in device else f"gpu.devices={list(gpus)}"

@@ -1,12 +1,13 @@
-"""How long runs will take and how much disk they need, without importing torch."""
+"""How long runs will take and how much disk and memory they need, without importing torch."""
 
+import math
 import re
 import shutil
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from wdro_bench.records import Run, Setting
+from wdro_bench.records import DataRecord, Run, Setting
 
 Settings = Mapping[str, Setting]
 
@@ -15,6 +16,7 @@ KNOWN_MODELS = {"resnet18": (556e6, 11.2e6), "resnet50": (1298e6, 23.5e6)}
 # Multiply-adds a second, for a folder with no run to go by.
 ASSUMED_RATES = {"cpu": 2e11, "cuda": 3e13}
 BYTES_PER_WEIGHT = 16  # the weight, its average and Adam's two moments
+PROGRAM_BYTES, BYTES_PER_PIXEL = 2**30, 14e3
 KIND = ("model", "batch_size", "engine", "method.penalty", "method.perturbation")
 
 
@@ -38,6 +40,15 @@ def work_per_step(settings: Settings) -> float:
 
 def disk_bytes(settings: Settings) -> float:
     return BYTES_PER_WEIGHT * _model_size(str(settings["model"]))[1] + 500e3
+
+
+def memory_bytes(settings: Settings, data: DataRecord, image_shape: Sequence[int]) -> float:
+    """A worker's peak on a CPU, generously, from that of the paper's network."""
+    work, weights = _model_size(str(settings["model"]))
+    images = 2 * (data.train_images + data.test_images) * math.prod(image_shape)
+    pixels = int(settings["batch_size"]) * math.prod(image_shape[:2])
+    activations = BYTES_PER_PIXEL * pixels * max(1, work / _model_size("wrn28_2")[0])
+    return PROGRAM_BYTES + images + activations + 4 * BYTES_PER_WEIGHT * weights
 
 
 class Pace:

@@ -11,12 +11,17 @@ from wdro_bench.runs.plan import Job
 from wdro_bench.runs.survey import survey
 
 
-def check_jobs(jobs: Sequence[Job]) -> None:
-    """Downloads what is missing. Raises a UserError, so that a sweep stops before it trains."""
+def check_jobs(jobs: Sequence[Job]) -> dict[str, tuple[int, ...]]:
+    """Raises a UserError, so that a sweep stops before it trains.
+
+    Downloads what is missing, and gives the shape of each data set's images by fingerprint.
+    """
+    shapes = {}
     if any(job.config.tensorboard for job in jobs):
         require("tensorboard", "tensorboard")
     for source in dict.fromkeys(job.config.source for job in jobs):
         data = load(source)
+        shapes[data.record.fingerprint] = data.train_images.shape[1:]
         mine = [job for job in jobs if job.config.source == source]
         configs = [job.config for job in mine]
         if any(job.data.fingerprint != data.record.fingerprint for job in mine):
@@ -28,6 +33,7 @@ def check_jobs(jobs: Sequence[Job]) -> None:
                 load_corrupted(source, shift.partition(".")[2], 1, data.test_labels)
         if own := [job for job in mine if job.config.has_own_code]:
             _check_own_code(own, data)
+    return shapes
 
 
 def _check_own_code(jobs: Sequence[Job], data: Dataset) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from wdro_bench.config.schema import RunConfig
@@ -15,11 +14,11 @@ from wdro_bench.evaluation.evaluator import Evaluator, Scores
 from wdro_bench.evaluation.training_norms import training_norms
 from wdro_bench.models.wrappers import as_tested
 from wdro_bench.seeds import seeded, stream
+from wdro_bench.training.faults import is_device_fault, is_out_of_memory
 from wdro_bench.training.trainer import Trainer
 
 # Probing one test image per 640 trained on, in both ways, costs under 4% of the run.
 TRAINED_PER_PROBED, FEWEST_PROBED = 640, 250
-DEVICE_ERRORS = (torch.OutOfMemoryError, torch.AcceleratorError)
 Found = TypeVar("Found")
 
 
@@ -75,6 +74,6 @@ def _if_possible(config: RunConfig, measure: Callable[[], Found]) -> Found | Non
         with seeded(config.seed, "measure"):
             return measure()
     except (UserError, RuntimeError) as error:
-        if not config.has_own_code or isinstance(error, DEVICE_ERRORS):
+        if not config.has_own_code or is_out_of_memory(error) or is_device_fault(error):
             raise
         return None

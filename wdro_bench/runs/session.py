@@ -18,6 +18,7 @@ from wdro_bench.runs.journal import Journal
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.probe import evaluator_of, probe, probe_order, probed_images
 from wdro_bench.runs.signals import Stop
+from wdro_bench.training.hardware import wait_for
 from wdro_bench.training.saved import fixed_outputs
 from wdro_bench.training.trainer import Trainer
 
@@ -37,13 +38,14 @@ class Session:
         command: str,
         tell: Listener,
         stop: Stop,
+        threads: int | None = None,
     ) -> None:
         self.job, self.data, self.tell, self.stop = job, data, tell, stop
         config, folder = job.config, job.folder
         job.check_unchanged()
         saved = load_checkpoint(folder, job.id) if folder.checkpoint.exists() else None
         first = Execution.model_validate(saved["first_execution"]) if saved else None
-        self.trainer = Trainer(config, data, device, first)
+        self.trainer = Trainer(config, data, device, first, threads=threads)
         if saved:
             self.trainer.load_state_dict(saved)
             self._say(f"Resuming at step {self.step}")
@@ -60,7 +62,7 @@ class Session:
         """Seconds for a step with the device to itself; next to nothing until one is timed."""
         if self.step < config.last_step:
             self._announce()
-            self.trainer.accelerate(self._say)
+            self.trainer.accelerate(self._say, lambda way: tell(Event("trying", job.id, way or "")))
         self.first_execution = first or self.trainer.execution
         self._start = self.step, self.journal.train_seconds
         self._saved_at, self._saved_step = time.monotonic(), self.step
@@ -106,12 +108,12 @@ class Session:
         timed = len(self._alone) < STEPS_TIMED_ALONE
         if timed:
             with _charged_to(sharing):
-                _wait_for(self.trainer.device)
+                wait_for(self.trainer.device)
         with _charged_to([self] if timed else sharing):
             began = time.perf_counter()
             self.trainer.step()
             if timed:
-                _wait_for(self.trainer.device)
+                wait_for(self.trainer.device)
                 self._alone.append(time.perf_counter() - began)
                 self.step_cost = statistics.median(self._alone)
             logging, steps = self.step in self.log_steps, self.step - self._start[0]
@@ -174,11 +176,6 @@ class Session:
         state = self.trainer.state_dict() | {"first_execution": self.first_execution.model_dump()}
         self.journal.write(state, self.trainer.execution)
         self._saved_at, self._saved_step = time.monotonic(), self.step
-
-
-def _wait_for(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,8 @@ from typing import Any, Self
 # SLURM warns with SIGUSR1 or SIGUSR2; SIGHUP is a closed terminal. Windows has only the first two.
 NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 SIGNALS = [getattr(signal, name) for name in NAMES if hasattr(signal, name)]
+CLOSED_PIPE = 13
+"""SIGPIPE, by number since Windows has no name for it."""
 
 
 class Interrupted(BaseException):

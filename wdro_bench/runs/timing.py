@@ -1,6 +1,5 @@
 """The measurements behind `wdro-bench bench`. Each belongs in a process of its own."""
 
-import resource
 import signal
 import sys
 import tempfile
@@ -9,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import torch
 
 from wdro_bench.config.schema import RunConfig
@@ -22,7 +22,7 @@ from wdro_bench.runs.events import Event
 from wdro_bench.runs.plan import plan
 from wdro_bench.runs.signals import Stop
 from wdro_bench.runs.worker import Worker
-from wdro_bench.training.hardware import full_float32, prepare_process
+from wdro_bench.training.hardware import full_float32, prepare_process, wait_for
 from wdro_bench.training.stock import stock_step
 
 TEST_IMAGES, PLAIN_BATCH = 1000, 250
@@ -38,6 +38,10 @@ class Timing(NamedTuple):
 def _peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
@@ -74,8 +78,7 @@ def _pace(work: Callable[[], object], device: torch.device, seconds: float) -> f
     """Mean seconds a call, after two to warm up."""
 
     def now() -> float:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
+        wait_for(device)
         return time.perf_counter()
 
     work()

@@ -5,7 +5,6 @@ import functools
 import gc
 import time
 import traceback
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ import torch
 from filelock import BaseFileLock
 
 from wdro_bench.data import Dataset, load
-from wdro_bench.errors import RunError, UserError
+from wdro_bench.errors import DeviceFaultError, RunError, UserError
 from wdro_bench.records import Result
 from wdro_bench.runs.events import Event, Listener
 from wdro_bench.runs.finished import measure_more
@@ -21,7 +20,9 @@ from wdro_bench.runs.locks import try_lock
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.session import Session
 from wdro_bench.runs.signals import Interrupted, Stop
-from wdro_bench.training.hardware import prepare_process
+from wdro_bench.runs.streak import Streak
+from wdro_bench.training.faults import first_line, is_device_fault, is_out_of_memory, memory_advice
+from wdro_bench.training.hardware import prepare_process, try_kernel
 
 RETRY_SECONDS = 1
 
@@ -37,12 +38,22 @@ class Slot:
 
 class Worker:
     def __init__(
-        self, jobs: Sequence[Job], device: str, slots: int, command: str, tell: Listener, stop: Stop
+        self,
+        jobs: Sequence[Job],
+        device: str,
+        slots: int,
+        command: str,
+        tell: Listener,
+        stop: Stop,
+        threads: int | None = None,
     ) -> None:
-        self.queue, self.command, self.tell, self.stop = deque(jobs), command, tell, stop
-        self.device = torch.device(device)
+        self.queue, self.command, self.tell, self.stop = list(jobs), command, tell, stop
+        self.device, self.threads, self.streak = torch.device(device), threads, Streak()
+        if on_gpu := self.device.type == "cuda":
+            try_kernel(self.device)
         prepare_process(jobs[0].config, self.device)
-        on_gpu = self.device.type == "cuda"
+        if threads:
+            torch.set_num_threads(threads)
         self.slots = [Slot(torch.cuda.Stream() if on_gpu else None) for _ in range(slots)]
         self._load = functools.lru_cache(maxsize=2)(load)
         self._retry_at = 0.0
@@ -65,7 +76,7 @@ class Worker:
         return [slot for slot in self.slots if slot.session]
 
     def _claim(self, slot: Slot) -> None:
-        for job in self.queue:
+        for job in self.streak.in_order(self.queue):
             with self._attempt(slot, job):
                 slot.lock = try_lock(job.folder)
                 if not slot.lock:
@@ -95,10 +106,11 @@ class Worker:
                 data = self._data(job)
                 if not isinstance(record, Result):
                     slot.session = Session(
-                        job, data, self.device, self.command, self.tell, self.stop
+                        job, data, self.device, self.command, self.tell, self.stop, self.threads
                     )
                     return None
             measure_more(job, record, data, self.device, self.stop)
+            return self._release(slot, Event("done", job.id, step=record.step))
         return self._release(slot, Event("done", job.id))
 
     def _data(self, job: Job) -> Dataset:
@@ -111,7 +123,7 @@ class Worker:
         with self._attempt(slot, job):
             assert slot.session
             if slot.session.advance([other.session for other in self.slots if other.session]):
-                self._release(slot, Event("done", job.id))
+                self._release(slot, Event("done", job.id, step=slot.session.step))
 
     def _put_down(self, slot: Slot) -> None:
         assert slot.session
@@ -137,20 +149,24 @@ class Worker:
     def _fail(self, slot: Slot, job: Job, error: Exception) -> None:
         details, neighbours = traceback.format_exc(), [s for s in self._busy() if s is not slot]
         traceback.clear_frames(error.__traceback__)
-        if slot.stream and isinstance(error, torch.OutOfMemoryError) and neighbours:
+        if is_out_of_memory(error) and neighbours:
             # Not the run's fault: try it again with fewer beside it.
             self._release(slot, Event("note", job.id, "Out of GPU memory; will share the GPU less"))
             self.slots.remove(slot)
-            self.queue.appendleft(job)
+            self.queue.insert(0, job)
             return
-        job.folder.record_failure(details)
         ours = isinstance(error, RunError | UserError)
-        cause = str(error) if ours else f"{type(error).__name__}: {error}".partition("\n")[0]
-        if slot.stream and isinstance(error, torch.AcceleratorError):
-            if not neighbours:  # else the fault may be theirs
-                self.tell(Event("failed", job.id, cause))
-            raise SystemExit(1)  # a CUDA fault leaves the whole process unable to use the GPU
-        self._release(slot, Event("failed", job.id, cause))
+        cause = str(error) if ours else f"{type(error).__name__}: {first_line(error)}"
+        if is_out_of_memory(error) and not ours:
+            cause = memory_advice(error, job.config.batch_size)
+            details += f"\n{cause}\n"
+        if is_device_fault(error):
+            # It may be a neighbour's, or pass. Whoever started us tries these runs again.
+            for lock in filter(None, (other.lock for other in self.slots)):
+                lock.release()
+            raise DeviceFaultError(cause, details) from error
+        job.folder.record_failure(details)
+        self._release(slot, Event("failed", job.id, cause, unforeseen=not ours))
 
     def _release(self, slot: Slot, event: Event | None) -> None:
         if slot.session:
@@ -162,4 +178,5 @@ class Worker:
             slot.lock.release()
             slot.lock = None
         if event:
+            self.streak.hear(event)
             self.tell(event)

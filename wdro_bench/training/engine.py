@@ -21,24 +21,24 @@ def settle(
     model: nn.Module,
     pixels: int,
     earlier: Execution | None = None,
+    threads: int | None = None,
 ) -> Execution:
     """`pixels` is per image. A started run keeps its `earlier` choices, to resume exactly."""
     fast = config.engine == "fast" and has_fast_layers(model)
-    hardware, threads = hardware_name(device), AVAILABLE_THREADS
+    hardware, threads = hardware_name(device), threads or AVAILABLE_THREADS
     bfloat16 = config.precision == "bf16" or (config.precision == "auto" and has_bfloat16(device))
     compiled = _repays_compiling(config, device, pixels)
     if earlier:
         bfloat16 = earlier.precision == "bf16"
         if earlier.hardware == hardware:
-            # More threads than cores would be many times slower.
-            compiled, threads = earlier.compiled, min(earlier.threads, threads)
+            compiled, threads = earlier.compiled, earlier.threads
     return Execution(
         device=str(device),
         hardware=hardware,
         engine="fast" if fast else "reference",
         precision="bf16" if fast and bfloat16 else "fp32",
         compiled=fast and (compiled if config.compile is None else config.compile),
-        threads=threads,
+        threads=min(threads, AVAILABLE_THREADS),  # more than there are cores would be very slow
     )
 
 

@@ -2,10 +2,14 @@
 
 The aim is that only the convolutions' operands and the residual stream are ever stored. Batch norm
 and its derivatives are recomputed from those, in loops that read memory in order.
+
+What differs between devices follows from `tuned_for`, never from where a tensor is, so that the
+graph for a GPU can be traced, compiled and checked on a CPU.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +21,7 @@ from wdro_bench.models.normalisation import channelwise
 aten = torch.ops.aten
 SPLIT = aten.split_with_sizes.default
 LARGEST_SUM = 256
+Sum = Callable[[Tensor], Tensor]
 
 # High enough that the compiler stores nothing of its own accord. Older releases lack some.
 THRESHOLDS = dict.fromkeys(
@@ -37,12 +42,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def _channel_sum(x: Tensor) -> Tensor:
+def _channel_sum(x: Tensor, tuned_for: str) -> Tensor:
     # On a CPU, a direct sum would sweep the whole tensor once per vector of channels.
-    return x.sum(3).sum((0, 2)) if x.is_cpu else x.sum((0, 2, 3))
+    return x.sum(3).sum((0, 2)) if tuned_for == "cpu" else x.sum((0, 2, 3))
 
 
-def _batch_norm(x: Tensor, scale: Tensor, shift: Tensor, *settings: Any) -> Any:
+def _batch_norm(total: Sum, x: Tensor, scale: Tensor, shift: Tensor, *settings: Any) -> Any:
     running_mean, _, training, _, eps = settings
     if running_mean is not None or not training:
         return NotImplemented
@@ -50,19 +55,19 @@ def _batch_norm(x: Tensor, scale: Tensor, shift: Tensor, *settings: Any) -> Any:
     # Both moments in one pass. Taking them about a sample keeps their difference accurate.
     pivot = x[0, :, x.shape[2] // 2, x.shape[3] // 2]
     centred = x - channelwise(pivot)
-    offset = _channel_sum(centred) / count
-    variance = (_channel_sum(centred * centred) / count - offset * offset).clamp_min(0)
+    offset = total(centred) / count
+    variance = (total(centred * centred) / count - offset * offset).clamp_min(0)
     mean, r = pivot + offset, (variance + eps).rsqrt()
     return (x - channelwise(mean)) * channelwise(scale * r) + channelwise(shift), mean, r
 
 
-def _batch_norm_backward(a: Tensor, x: Tensor, scale: Tensor, *settings: Any) -> Any:
+def _batch_norm_backward(total: Sum, a: Tensor, x: Tensor, scale: Tensor, *settings: Any) -> Any:
     running_mean, _, mean, r, training, *_ = settings
     if running_mean is not None or not training:
         return NotImplemented
     count = x.numel() // len(scale)
     centred = x - channelwise(mean)
-    a_sum, a_x = _channel_sum(a), _channel_sum(a * centred) * r
+    a_sum, a_x = total(a), total(a * centred) * r
     projected = a - channelwise(a_sum / count) - centred * channelwise(a_x * r / count)
     return projected * channelwise(scale * r), a_x, a_sum
 
@@ -76,11 +81,13 @@ def _crop(x: Tensor, pads: list[int], value: float = 0) -> Any:
     return x.clone()
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    aten.native_batch_norm.default: _batch_norm,
-    aten.native_batch_norm_backward.default: _batch_norm_backward,
-    aten.constant_pad_nd.default: _crop,
-}
+def decompositions(tuned_for: str) -> dict[Any, Callable[..., Any]]:
+    total = partial(_channel_sum, tuned_for=tuned_for)
+    return {
+        aten.native_batch_norm.default: partial(_batch_norm, total),
+        aten.native_batch_norm_backward.default: partial(_batch_norm_backward, total),
+        aten.constant_pad_nd.default: _crop,
+    }
 
 
 def _shape(node: object) -> tuple[int, ...]:
@@ -93,12 +100,12 @@ def _is_part(value: Tensor) -> bool:
     return value.untyped_storage().nbytes() != value.nbytes
 
 
-def _worth_storing(node: Node) -> bool:
+def _worth_storing(node: Node, tuned_for: str) -> bool:
     shape = _shape(node)
     if len(shape) == 1:
         uses = {user.target for user in node.users}
         coefficient = aten.unsqueeze.default in uses  # a channel's, about to be broadcast
-        if node.meta["val"].is_cpu:
+        if tuned_for == "cpu":
             return coefficient
         # Each store is a kernel: none for a pivot, and one for all the layers' weights together.
         return (coefficient and not _is_part(node.meta["val"])) or SPLIT in uses
@@ -107,10 +114,19 @@ def _worth_storing(node: Node) -> bool:
     return len(shape) == 4 and residual and len(node.users) > 1
 
 
-def mark_stored(module: GraphModule) -> None:
+def steer(module: GraphModule, tuned_for: str) -> None:
+    module.graph.eliminate_dead_code()
+    _mark_stored(module, tuned_for)
+    if tuned_for == "cuda":
+        _gather_at_once(module)
+    module.recompile()
+
+
+def _mark_stored(module: GraphModule, tuned_for: str) -> None:
     """Put a strided view after each value worth storing: the compiler must then store it."""
     graph = module.graph
-    for node in [n for n in graph.nodes if n.op == "call_function" and _worth_storing(n)]:
+    calls = [node for node in graph.nodes if node.op == "call_function"]
+    for node in [node for node in calls if _worth_storing(node, tuned_for)]:
         value, users = node.meta["val"], list(node.users)
         if value._base is not None:
             continue
@@ -120,7 +136,7 @@ def mark_stored(module: GraphModule) -> None:
             user.replace_input_with(node, view)
 
 
-def gather_at_once(module: GraphModule) -> None:
+def _gather_at_once(module: GraphModule) -> None:
     """Make one GPU kernel, and not one per layer, copy the kernels' gradients into their vector."""
     graph = module.graph
     for join in graph.find_nodes(op="call_function", target=aten.cat.default):

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 
 from wdro_bench.config.schema import RunConfig
+from wdro_bench.errors import OLDER_BUILD, UserError
+from wdro_bench.training.faults import first_line
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
@@ -47,15 +49,48 @@ def prepare_process(config: RunConfig, device: torch.device) -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def try_kernel(device: torch.device) -> None:
+    """A torch that was built without this GPU's kind still lists it as available."""
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise UserError(f"{device} cannot be used: {first_line(error)}") from error
+        major, minor = torch.cuda.get_device_capability(device)
+        build = OLDER_BUILD if (major, minor) < (7, 5) else "its build for the newest CUDA"
+        raise UserError(
+            f"PyTorch {torch.__version__} has no kernels for {device}, a {hardware_name(device)} "
+            f"(compute capability {major}.{minor}). Install {build}."
+        ) from error
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
 @contextlib.contextmanager
 def full_float32() -> Iterator[None]:
-    """Turn off TF32, which cuDNN would otherwise use for float32 convolutions."""
-    backends: tuple[Any, ...] = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = [backend.allow_tf32 for backend in backends]
+    """Turn off TF32, which cuDNN uses by default, and any rounding that the user's code turned on.
+
+    torch has older and newer switches for this, and refuses to read the older ones unless both
+    agree. So both are set, and only the newer are read.
+    """
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    switches = cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.conv, mkldnn.rnn, mkldnn.matmul
+    before = [switch.fp32_precision for switch in switches]
+
+    def set_all(precisions: list[str]) -> None:
+        convolution, _, on_gpu, _, _, on_cpu = precisions
+        cudnn.allow_tf32 = convolution == "tf32"
+        level = "medium" if on_cpu == "bf16" else "high" if on_gpu == "tf32" else "highest"
+        torch.set_float32_matmul_precision(level)
+        for switch, precision in zip(switches, precisions, strict=True):
+            switch.fp32_precision = precision
+
+    set_all(["ieee"] * len(switches))
     try:
-        for backend in backends:
-            backend.allow_tf32 = False
         yield
     finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+        set_all(before)

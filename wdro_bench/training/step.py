@@ -33,6 +33,9 @@ class Feed(NamedTuple):
 Gradients = tuple[dict[str, Tensor | None], dict[str, Tensor]]
 """By weight, with None for one that the loss did not reach; and the log."""
 
+Example = tuple[Tensor, Tensor, Feed]
+"""A step's arguments after its state: the training images, their labels and a feed."""
+
 StepFunction = Callable[[State, Tensor, Tensor, Feed], Tensor]
 
 

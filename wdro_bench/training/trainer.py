@@ -1,6 +1,7 @@
 """A run's network and optimiser, advanced one step at a time."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,16 +15,17 @@ from wdro_bench.models.build import build_model
 from wdro_bench.models.layers import set_norm_decay, use_fast_layers
 from wdro_bench.objective.build import build_objective
 from wdro_bench.objective.derivatives import refuse_autocast
-from wdro_bench.records import TRAINING_COLUMNS, Execution
+from wdro_bench.records import TRAINING_COLUMNS, Execution, Route
 from wdro_bench.seeds import seeded
 from wdro_bench.training.attributes import Attributes, has_tensor, restore
 from wdro_bench.training.compiler import compiled_step
 from wdro_bench.training.cuda_graph import graphed_step
 from wdro_bench.training.engine import settle
+from wdro_bench.training.faults import first_line, is_out_of_memory
 from wdro_bench.training.feeder import Feeder
-from wdro_bench.training.hardware import full_float32, prepare_process
+from wdro_bench.training.hardware import full_float32, prepare_process, wait_for
 from wdro_bench.training.saved import Weights, frozen_weights, load_network, load_tensors, rebuilt
-from wdro_bench.training.step import VECTORS, Feed, Learner, State, StepFunction
+from wdro_bench.training.step import VECTORS, Example, Learner, StepFunction
 
 
 class Trainer:
@@ -35,21 +37,30 @@ class Trainer:
         data: Dataset,
         device: torch.device,
         earlier: Execution | None = None,
+        *,
+        threads: int | None = None,
         network: nn.Module | None = None,
+        tuned_for: str | None = None,
     ) -> None:
-        """`network` takes the place of the config's model."""
+        """`network` takes the place of the config's model.
+
+        `tuned_for` is the kind of device that the step is made for: by default, its own.
+        """
+        self.tuned_for = tuned_for or device.type
         prepare_process(config, device)
         self.config, self.data, self.device, self.steps_done = config, data, device, 0
         classes, image_shape = data.record.classes, data.train_images.shape[1:]
         if network is None:
             network = build_model(config.model, classes, image_shape, config.seed)
         set_norm_decay(network, config.decay("norm_decay"))
-        self.execution = settle(config, device, network, image_shape[0] * image_shape[1], earlier)
+        self.execution = settle(
+            config, device, network, math.prod(image_shape[:2]), earlier, threads
+        )
         torch.set_num_threads(self.execution.threads)
         bfloat16 = self.execution.precision == "bf16"
         dtype = torch.bfloat16 if bfloat16 else next(network.parameters()).dtype
         if fast := self.execution.engine == "fast":
-            use_fast_layers(network, dtype)
+            use_fast_layers(network, dtype, self.tuned_for)
         with seeded(config.seed, "objective"):
             objective = build_objective(config.method, classes)
         if config.has_own_code and config.method.penalty:
@@ -72,29 +83,44 @@ class Trainer:
         self._unread: list[Tensor] = []
 
     @full_float32()
-    def accelerate(self, say: Callable[[str], None]) -> None:
-        """Compile and capture the step, where the run's settings call for it."""
-        example = self.state, self.images, self.labels, self.feeder[self.steps_done]
-        if self.execution.compiled:
-            try:
-                self._step = self._compiled(*example)
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:  # no compiler, no Python headers, no Triton, …
-                cause = str(error).strip().partition("\n")[0]
-                say(f"Training without compilation, which failed: {cause}")
-                self.execution = self.execution.model_copy(update={"compiled": False})
-        if self.device.type == "cuda" and self.config.uses_graph(self.execution.engine):
-            self._step = graphed_step(self._step, *example)
+    def accelerate(
+        self, say: Callable[[str], None], trying: Callable[[Route | None], None] = lambda _: None
+    ) -> None:
+        """Compile and capture the step, where the settings call for it and as far as that works.
 
-    def _compiled(self, state: State, images: Tensor, labels: Tensor, feed: Feed) -> StepFunction:
+        `trying` hears of each route as it is tried, since a fault in one can end the process.
+        """
+        example = self.images, self.labels, self.feeder[self.steps_done]
+
+        def works(route: Route, build: Callable[[], StepFunction]) -> bool:
+            trying(route)
+            try:
+                self._step, failure = build(), None
+            except Exception as error:
+                if is_out_of_memory(error):  # which fewer neighbours may mend
+                    trying(None)
+                    raise
+                failure = first_line(error)
+                wait_for(self.device)  # raises if the GPU can no longer be used
+                say(f"Training without {route}, which failed: {failure}")
+            trying(None)
+            return failure is None
+
+        if self.execution.compiled and not works("compilation", lambda: self._compiled(example)):
+            self.execution = self.execution.model_copy(update={"compiled": False})
+        if self.tuned_for == "cuda" and self.config.uses_graph(self.execution.engine):
+            works("CUDA graphs", lambda: graphed_step(self._step, self.state, *example))
+
+    def _compiled(self, example: Example) -> StepFunction:
         if not self.config.has_own_code:
-            return compiled_step(self.learner, state, images, labels, feed, shared=True)
+            return compiled_step(self.learner, self.state, example, self.tuned_for, shared=True)
         # Tracing runs the user's code, which may change its modules. So it gets spare ones.
-        spare = Trainer(self.config, self.data, self.device, self.execution)
+        spare = Trainer(
+            self.config, self.data, self.device, self.execution, tuned_for=self.tuned_for
+        )
         spare.load_state_dict(self.state_dict())
         spare.learner.live = False
-        step = compiled_step(spare.learner, state, images, labels, feed, shared=False)
+        step = compiled_step(spare.learner, self.state, example, self.tuned_for, shared=False)
         if changed := spare._changed_attributes():
             raise RunError(f"it would freeze {changed[0]}, which changes from step to step")
         return step
