@@ -40,6 +40,7 @@ def worst_error(trainer, *words):
 def compiled_error(monkeypatch, *words):
     monkeypatch.setattr(compiler, "_compiled", {})
     monkeypatch.setattr(compiler, "_verify", lambda *_: None)  # this test is the judge
+    monkeypatch.delitem(fusion.OPTIONS["cuda"], "combo_kernels")  # which only Triton can make
     trainer = trainer_for(*words, "compile=true")
     trainer.accelerate(pytest.fail)
     return worst_error(trainer, *words)
