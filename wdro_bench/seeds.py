@@ -22,7 +22,8 @@ def seeded(seed: int, purpose: str, *position: int | float) -> Iterator[None]:
     number = int(stream(seed, purpose, *position).integers(2**63))
     python, numpy = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(number)
+        # Before CUDA has started, torch.manual_seed spends milliseconds queueing its seed.
+        (torch if torch.cuda.is_initialized() else torch.default_generator).manual_seed(number)
         random.seed(number)
         np.random.seed(number % 2**32)
         try:

@@ -48,9 +48,10 @@ def evaluated_model(
     def computes_as_it_did(network: nn.Module) -> bool:
         if (outputs := saved.get("outputs")) is not None:
             shape = *saved["image_size"], saved["channels"]
+            now = fixed_outputs(network, shape)
+            excess = (now - outputs).norm() - ROUNDING * outputs.norm()
             # A model that is random when it is tested draws other numbers on another device.
-            now, other = (fixed_outputs(network, shape, seed) for seed in (0, 1))
-            return not (now - outputs).norm() > ROUNDING * outputs.norm() + 5 * (now - other).norm()
+            return not (excess > 0 and excess > 5 * (now - fixed_outputs(network, shape, 1)).norm())
         if not (own and record.clean and (data or frozen_weights(network))):
             return True
         # Format 1 has neither outputs nor frozen weights, so its test is repeated.
