@@ -124,6 +124,14 @@ def test_what_a_model_rests_on_is_part_of_its_run(cli, model, change, undo, name
     assert not [p for p in Path("runs").rglob("*.txt") if "hunter2" in p.read_text()]
 
 
+def test_a_file_that_is_imported_later_counts_without_being_run(cli, model):
+    write("idea.py", MODEL + "def plot():\n    from kit.plots import draw\n")
+    for text in "raise SystemExit", "raise SystemExit(1)":
+        write("kit/plots.py", text)
+        status, out, _ = cli("train", *model)
+    assert status == 0 and "imports kit.plots" in out
+
+
 def test_runs_of_other_behaviour_stay_apart_when_folders_are_merged(cli, model):
     cli("train", *model, "runs_dir=runs/a")
     write_stem(1)

@@ -1,10 +1,9 @@
-"""The user's own Python files that a `_target_` rests on."""
+"""The user's own Python files that a `_target_` rests on. Finding them imports none."""
 
 import ast
-import contextlib
+import functools
 import importlib.util
 import sysconfig
-from collections.abc import Iterator
 from pathlib import Path
 
 from wdro_bench.config.targets import Target, read_source, resolve
@@ -14,22 +13,28 @@ NOT_THE_USERS = Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).res
 
 def own_file(module: str) -> Path | None:
     """The module's source, unless it belongs to Python, to an installed library or to us."""
-    package = module.partition(".")[0]
+    top, *inner = module.split(".")
     try:
-        # Finding a submodule imports its package, so look at a library's top level alone.
-        for name in package, module:
-            spec = importlib.util.find_spec(name)
-            path = Path(str(spec.origin)).resolve() if spec and spec.has_location else None
-            if not spec or (path and _is_installed(path)):
-                return None
-    except (ImportError, AttributeError, ValueError):  # the name of a class, or an optional import
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
         return None
-    return path if path and path.suffix == ".py" else None
+    if not spec:
+        return None
+    places = spec.submodule_search_locations or [spec.origin] * (spec.has_location and not inner)
+    for place in (Path(str(place)).resolve() for place in places):
+        stem = place.joinpath(*inner)
+        for path in stem / "__init__.py", stem.with_suffix(".py"):
+            if not _is_installed(place) and path.is_file():
+                return path
+    return None
 
 
-def _is_installed(path: Path) -> bool:
-    in_packages = {"site-packages", "dist-packages"} & set(path.parts)
-    return bool(in_packages) or any(map(path.is_relative_to, NOT_THE_USERS))
+@functools.cache
+def _is_installed(package: Path) -> bool:
+    """An installer's records lie beside a package, wherever that is, unless it is editable."""
+    in_packages = {"site-packages", "dist-packages"} & set(package.parts)
+    recorded = any(package.parent.glob(f"{package.stem}-*.dist-info"))
+    return bool(in_packages) or recorded or any(map(package.is_relative_to, NOT_THE_USERS))
 
 
 def own_files(piece: Target) -> dict[str, Path]:
@@ -40,18 +45,27 @@ def own_files(piece: Target) -> dict[str, Path]:
     while waiting:
         if (module := waiting.pop()) not in found:
             found[module] = path = own_file(module)
+            waiting.append(parent := module.rpartition(".")[0])
             if path:
-                waiting += [module.rpartition(".")[0], *_imports(module, path)]
+                waiting += _imports(
+                    read_source(path), module if path.stem == "__init__" else parent
+                )
     return {module: path for module, path in sorted(found.items()) if path}
 
 
-def _imports(module: str, path: Path) -> Iterator[str]:
+@functools.cache
+def _imports(source: bytes, package: str) -> list[str]:
     """Also those inside functions, which have not run yet."""
-    package = module if path.stem == "__init__" else module.rpartition(".")[0]
-    with contextlib.suppress(SyntaxError):  # then the file is never imported, or says so itself
-        for node in ast.walk(ast.parse(read_source(path))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+    try:
+        nodes = ast.walk(ast.parse(source))
+    except SyntaxError:  # then the file is never imported, or says so itself
+        return []
+    names: list[str] = []
+    depth = len(package.split(".")) if package else 0
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            names += (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level <= depth:
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names += (f"{base}.{alias.name}" for alias in node.names)
+    return names
