@@ -1,5 +1,6 @@
 """Ordinary ways to write a classifier, for 8×8 colour images. Each starts from fixed weights."""
 
+import enum
 import random
 
 import torch
@@ -128,6 +129,63 @@ def max_norm():
         return net.body(x)
 
     return _Net(run, body=_with_head(_stem()))
+
+
+class _Phase(enum.Enum):
+    WARM, FULL = 0.5, 1
+
+
+class _Late(nn.Module):
+    """Changes in its third step, which is after the rehearsal."""
+
+    def __init__(self, change):
+        super().__init__()
+        self.body, self.change, self.calls = _with_head(_stem()), change, 0
+        self.phase, self.activation, self.device = _Phase.WARM, F.softplus, None
+
+    def forward(self, x):
+        self.calls, self.device = self.calls + self.training, x.device
+        if self.training and self.calls == 3:
+            self.change(self)
+        return self.body(self.activation(x)) * self.phase.value
+
+
+def late_phase():
+    return _Late(lambda net: setattr(net, "phase", _Phase.FULL))
+
+
+def late_freeze():
+    return _Late(lambda net: net.body[0].requires_grad_(False))
+
+
+def late_function():
+    return _Late(lambda net: setattr(net, "activation", F.relu))
+
+
+class _Odd(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.sd = _with_head(_stem()), nn.Parameter(torch.rand(3) + 0.4)
+        self.order = nn.Parameter(torch.randperm(3), requires_grad=False)
+        self.mix = {torch.float32: torch.eye(3).to_sparse()}
+
+    def train(self, mode=True):
+        super().train(mode)
+
+    def forward(self, x):
+        self.last = torch.distributions.Normal(self.body(x)[:, self.order], self.sd)
+        return (self.last.mean / self.last.stddev) @ self.mix[x.dtype].to_dense()
+
+
+def odd_attributes():
+    return _Odd()
+
+
+_BACKBONE = nn.Sequential(_stem(), nn.Dropout())
+
+
+def global_backbone():
+    return _with_head(_BACKBONE)
 
 
 def growing_buffer_and_python_randomness():

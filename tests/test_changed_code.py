@@ -28,6 +28,16 @@ def net(classes):
     body = stem.requires_grad_(False), activation(), nn.Flatten()
     return nn.Sequential(*body, nn.Linear(64, classes))
 """
+ATTACK = """
+import torch
+from wdro_bench.objective import Perturbation
+
+class Mine(Perturbation):
+    @torch.enable_grad()
+    def forward(self, model, x, y, draws):
+        loss = torch.nn.functional.cross_entropy(model(x.requires_grad_()), y)
+        return x.detach() + 0.1 * ({slope}).sign(), y
+"""
 PENALTY = """
 import collections, itertools, random, numpy, torch
 from wdro_bench.objective import Penalty
@@ -139,6 +149,16 @@ def test_runs_of_other_behaviour_stay_apart_when_folders_are_merged(cli, model):
         cli("train", *model, "runs_dir=runs/b", f"seed={seed}")
     assert sorted(seeds_by_cell(cli).values()) == [1, 2]
     assert "runs/b" in cli("train", *model).out
+    assert cli("evaluate", "runs", "blur=1", "--trust").status == 0
+    assert [len(tiny.result(folder)["measurements"]) for folder in tiny.folders()] == [3, 3, 3]
+
+
+def test_starting_weights_count_even_with_noise_added(cli, model):
+    write("idea.py", MODEL.replace('"stem.pt")', '"stem.pt") + torch.randn(4, 3, 2, 2) / 99'))
+    write("idea.py", Path("idea.py").read_text().replace(".requires_grad_(False)", ""))
+    cli("train", *model)
+    write_stem(1)
+    assert "random starting weights" in cli("train", *model).out
 
 
 def test_a_checkpoint_holds_the_frozen_weights(cli, model):
@@ -245,6 +265,21 @@ def test_state_that_cannot_resume_is_refused(cli, start, step, cause):
     status, _, err = cli("train", *penalty(start, step))
     assert status == 2 and cause in err
     assert not tiny.folders()
+
+
+def test_a_penalty_may_be_a_plain_zero_while_it_warms_up(cli):
+    step = "self.state += 1; weight = 1\n        if self.state < 3: return gradient.new_zeros(())"
+    assert cli("train", *penalty("0", step)).status == 0
+    assert [float(r["penalty"]) > 0 for r in tiny.log_rows(tiny.only_folder())] == [0, 0, 1, 1]
+
+
+def test_an_attack_that_calls_backward_adds_nothing_to_the_step(cli):
+    write("method/idea.yaml", "defaults: [erm, _self_]\nperturbation: {_target_: idea.Mine}")
+    for runs, slope in ("a", "loss.backward() or x.grad"), ("b", "torch.autograd.grad(loss, x)[0]"):
+        write("idea.py", ATTACK.format(slope=slope))
+        words = tiny.words("method=idea", "steps=3", "noise=0.01", f"runs_dir={runs}")
+        assert cli("train", "--config-dir", ".", *words).status == 0
+    tiny.assert_same_run(tiny.only_folder("a"), tiny.only_folder("b"))
 
 
 def test_compiling_does_not_freeze_python_state(cli, monkeypatch):

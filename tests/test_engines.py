@@ -11,7 +11,7 @@ from wdro_bench.data import load
 from wdro_bench.models import WideResNet, use_fast_layers
 from wdro_bench.models.resnet import small_resnet
 from wdro_bench.objective import Objective, SquaredGradient, VirtualAdversarial
-from wdro_bench.training import compiler
+from wdro_bench.training import compiler, stock
 from wdro_bench.training.hardware import has_bfloat16
 from wdro_bench.training.trainer import Trainer
 
@@ -173,3 +173,28 @@ def test_large_images_repay_compiling_sooner(side, compiled):
     tiny.write_data("tiny.npz", side=side)
     (config,) = compose_runs(tiny.words("steps=500", "batch_size=64"))
     assert Trainer(config, load(config.source), torch.device("cpu")).execution.compiled == compiled
+
+
+def test_a_compiled_step_is_shared_only_where_a_module_says_so():
+    def kind(name, value):
+        trainer = trainer_for(torch.device("cpu"), "model=wrn10_1", "method=wdro_mix")
+        path, _, attribute = name.rpartition(".")
+        setattr(trainer.learner.get_submodule(path), attribute, value)
+        return compiler._kind(trainer.learner, [], "cpu")
+
+    for name in "network.bn.momentum", "objective.perturbation.alpha":
+        assert kind(name, 0.1) == kind(name, 0.2)
+    for name in "network.fc.momentum", "objective.penalty.alpha":
+        assert kind(name, 0.1) != kind(name, 0.2)
+        assert kind(name, [0.1]) != kind(name, [0.2])
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_the_tuned_baseline_does_not_emulate_bfloat16(monkeypatch, native, dtype):
+    monkeypatch.setattr(stock, "has_bfloat16", lambda _: native)
+    monkeypatch.setattr(torch, "compile", lambda model, mode: model)
+    model, seen = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 2)), []
+    model.register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
+    step, how = stock.stock_step(model, torch.rand(2, 3, 2, 2), torch.arange(2), None, tuned=True)
+    step()
+    assert seen == [dtype] and how.startswith("bf16") == native

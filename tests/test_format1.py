@@ -83,8 +83,22 @@ def test_frozen_weights_that_were_never_saved_are_checked(cli):
     assert "Training anew" in cli("train", *WORDS, "model=frozen", "method=erm").out
 
 
+def test_a_run_whose_frozen_weights_were_replaced_is_not_taken_for_todays(cli):
+    words = *WORDS, "model=frozen", "method=erm"
+    torch.save(-torch.load("stem.pt"), "stem.pt")
+    cli("train", *words, "seed=2")
+    cli("report", "--no-figures")
+    rows = [r for r in read_table(Path("runs/report"), "table2") if "frozen" in r["model"]]
+    assert {(r["revision"], r["seeds"]) for r in rows} == {("", "1"), ("2", "1")}
+    assert "1 to do" in cli("sweep", *words, "--dry-run").out
+    shutil.copy(STORED / "stem.pt", ".")
+    assert "Already done" in cli("train", *words).out
+
+
 def test_a_model_that_was_trained_wrongly_is_trained_anew_and_kept_apart(cli):
+    assert "Not yet checked: 7 runs" in cli("report", "--no-figures").out
     cli("train", *WORDS, "model=recomputed", "method=erm", "seed=2")
+    assert "trained the model of 1 run wrongly" in cli("report", "--no-figures").out
     assert "Training anew" in cli("train", *WORDS, "model=recomputed", "method=erm").out
     cli("report", "--no-figures")
     rows = [r for r in read_table(Path("runs/report"), "table2") if "Recomputed" in r["model"]]

@@ -145,6 +145,16 @@ def test_an_error_in_every_run_stops_the_sweep_early(cli, faulty, when, tried, d
     assert status == 1 and "no space" in err and finished() == done
     assert tried <= len(tiny.folders()) <= tried + 1  # the next may have begun
     assert ("runs left" in err) == (done == 0)
+    if not done:  # those that have failed before stop nothing
+        cli("sweep", *words, "method.penalty.tag=1,2,3,4,5,6,7")
+        assert len(list(Path("runs").rglob("error.txt"))) >= 6
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_a_gpu_that_cannot_be_used_is_left_out():
+    jobs, events = plan(compose_runs(tiny.words("seed=1,2", "steps=2"))), []
+    supervisor.Supervisor(jobs, ["cuda:0", "cpu"], "", events.append, Stop()).run()
+    assert finished() == 2 and any("Leaving out a GPU" in event.text for event in events)
 
 
 def test_a_memory_cap_names_the_size_and_what_to_lower():

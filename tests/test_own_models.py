@@ -135,13 +135,27 @@ def test_weights_without_a_gradient_do_not_decay_and_cannot_be_attacked(cli):
 
 
 @pytest.mark.parametrize(
-    "name", ["spectral_norm", "max_norm", "growing_buffer_and_python_randomness"]
+    "name",
+    [
+        "spectral_norm",
+        "max_norm",
+        "growing_buffer_and_python_randomness",
+        "late_phase",
+        "late_freeze",
+        "odd_attributes",
+        "global_backbone",
+    ],
 )
 def test_a_network_with_state_resumes_exactly(cli, name):
-    for more in ["runs_dir=straight"], ["stop_after=2"], []:
-        status, _, err = cli("train", *words(f"nets.{name}", "steps=4", *more))
+    for more in ["runs_dir=straight"], ["stop_after=3"], []:
+        status, _, err = cli("train", *words(f"nets.{name}", "steps=5", *more))
         assert status == 0, err
     tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("straight"))
+
+
+def test_a_late_change_that_cannot_be_saved_fails_the_run(cli):
+    status, _, err = cli("train", *words("nets.late_function", "steps=4"))
+    assert status == 1 and "changes activation to a value that cannot be saved" in err
 
 
 def test_a_constraint_that_replaces_a_weight_holds(cli):

@@ -19,6 +19,7 @@ REVISION = "revision"
 """The setting that tells a run from an earlier one whose code behaved otherwise."""
 MENDED = "how we train"
 """Begins the name of an entry for a model of the user's that format 1 trained wrongly."""
+WRONGLY = "format 1"
 BUILT_IN_ROUNDING, OWN_ROUNDING = 1e-5, 1e-4  # ours is observed in float64
 
 AnyRun = TypeVar("AnyRun", bound=Run)
@@ -50,7 +51,7 @@ def described(names: Iterable[str]) -> str:
 def _recorded(record: Run) -> Behaviour:
     if record.format > 1:
         return record.behaviour
-    return {f"{MENDED} {record.settings.get('model')}": "format 1"} | record.behaviour
+    return {f"{MENDED} {record.settings.get('model')}": WRONGLY} | record.behaviour
 
 
 def changes_since(record: Run, now: Behaviour) -> list[str]:

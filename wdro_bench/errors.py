@@ -18,6 +18,10 @@ class RunError(RuntimeError):
     """A run cannot go on, or its files are damaged: exit status 1."""
 
 
+class ChangedModelError(RunError):
+    """A run's network, built again, is not the one that it trained."""
+
+
 class DeviceFaultError(RunError):
     """This process can no longer use its GPU, though a new one may."""
 

@@ -96,7 +96,7 @@ def _project(paces: dict[str, float], accuracy_rate: float, gradient_rate: float
     if {"erm", "wdro"} <= paces.keys():
         paces = {"mixup": paces["erm"], "wdro_mix": paces["wdro"]} | paces
         training = sum(40 * 102_400 * paces[name] for name in ("erm", "wdro", "mixup", "wdro_mix"))
-        measuring = 160 * 10_000 * (3 / accuracy_rate + 10 / gradient_rate)
+        measuring = 160 * 10_000 * (3 / accuracy_rate + 20 / gradient_rate)
         total = training + measuring
         print(f"Projected time of make tables on this device: {duration(total)}", end="")
         print(f", of which {measuring / total:.1%} is measuring")

@@ -55,6 +55,7 @@ def _read(words: list[str]) -> tuple[dict[str, Any], list[tuple[str, float]]]:
 
 
 def run(args: argparse.Namespace) -> int:
+    from wdro_bench.behaviour import revisions
     from wdro_bench.cli.execute import execute
     from wdro_bench.cli.progress import accuracy_line
     from wdro_bench.config.library import Library
@@ -69,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     root = root or Path("runs")
     changes, shifts = _read(words)
     Library(args.config_dir)  # makes the user's modules importable
-    jobs, damaged = {}, False
+    planned, damaged = [], False
     for folder in find_runs(root):
         found = survey(folder)
         if not isinstance(record := found.record, Result):
@@ -85,12 +86,21 @@ def run(args: argparse.Namespace) -> int:
             conditions += (Condition(shift=shift, level=level, noise_seed=seed),)
         conditions = tuple(dict.fromkeys(conditions))
         job = Job(config, record.data, record.settings, folder, conditions, folder.failure())
-        if job.id not in jobs or folder.checkpoint.exists():  # of merged copies, one will do
-            jobs[job.id] = job
-    if not jobs:
+        planned.append((job, record))
+    if not planned:
         raise UserError(f"there are no finished runs in {pasteable(root)}")
-    first, *others = jobs.values()
-    status = execute([first, *others], args.words, isolated=False)
-    if not others and status == 0 and (measured := first.folder.read()):
-        print(f"Accuracy: {accuracy_line(measured, first.conditions)}")
-    return status or int(damaged)
+    # Merged folders can hold one id in two revisions. Of true copies, one will do.
+    rounds: dict[str, dict[str, Job]] = {}
+    for (job, _), revision in zip(planned, revisions([r for _, r in planned]), strict=True):
+        jobs = rounds.setdefault(repr(sorted(revision.settings.items())), {})
+        if job.id not in jobs or job.folder.checkpoint.exists():
+            jobs[job.id] = job
+    status = int(damaged)
+    for jobs in rounds.values():
+        first, *others = jobs.values()
+        if (ended := execute([first, *others], args.words, isolated=False)) > 128:
+            return ended
+        if not others and not ended and (measured := first.folder.read()):
+            print(f"Accuracy: {accuracy_line(measured, first.conditions)}")
+        status = status or ended
+    return status

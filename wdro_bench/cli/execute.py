@@ -8,10 +8,16 @@ from wdro_bench.behaviour import described
 from wdro_bench.cli.cluster import run_on_slurm
 from wdro_bench.cli.local import run_here
 from wdro_bench.cli.options import pasteable
-from wdro_bench.runs.existing import adopt
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.runs.adoption import adopt
 from wdro_bench.runs.locks import check_runs_dir
-from wdro_bench.runs.plan import Job
+from wdro_bench.runs.plan import Job, plan
 from wdro_bench.runs.survey import survey
+
+
+def plan_to_train(configs: Sequence[RunConfig]) -> list[Job]:
+    jobs = plan(configs)
+    return plan(configs) if adopt(jobs) else jobs
 
 
 def execute(jobs: Sequence[Job], words: Sequence[str], *, isolated: bool) -> int:
@@ -21,10 +27,6 @@ def execute(jobs: Sequence[Job], words: Sequence[str], *, isolated: bool) -> int
     failures = {id: found.cause for id, found in standings.items() if found.state == "damaged"}
     left = [j for j in jobs if j.id not in failures and not j.is_done(standings[j.id].record)]
     finished = len(jobs) - len(left) - len(failures)
-    for job in jobs:
-        record = standings[job.id].record
-        if record and not record.behaviour and job.own_behaviour:
-            adopt(job.folder, job.behaviour)
     if changes := [change for job in left for change in job.changes]:
         print(f"Training anew, beside the stored runs. Changed since those: {described(changes)}")
     if len(jobs) > 1:

@@ -29,14 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wdro_bench.cli.execute import execute
+    from wdro_bench.cli.execute import execute, plan_to_train
     from wdro_bench.config.compose import compose_runs
-    from wdro_bench.runs.plan import plan
 
     configs = compose_runs(args.settings, args.config_dir, sweep=True)
     if args.cfg or args.dry_run:
         return preview(configs, args)
-    status = execute(plan(configs), args.words, isolated=True)
+    status = execute(plan_to_train(configs), args.words, isolated=True)
     if status == 0:
         print(f"Done. For the tables: wdro-bench report {pasteable(configs[0].runs_dir)}")
     return status

@@ -21,11 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.multirun:
         return sweep.run(args)
-    from wdro_bench.cli.execute import execute
+    from wdro_bench.cli.execute import execute, plan_to_train
     from wdro_bench.cli.progress import accuracy_line
     from wdro_bench.config.compose import compose_runs
     from wdro_bench.records import Result
-    from wdro_bench.runs.plan import plan
 
     configs = compose_runs(args.settings, args.config_dir)
     if len(configs) > 1:
@@ -34,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.cfg or args.dry_run:
         return sweep.preview(configs, args)
-    (job,) = plan(configs)
+    (job,) = plan_to_train(configs)
     print(job.name)
     if status := execute([job], args.words, isolated=False):
         return status

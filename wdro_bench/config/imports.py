@@ -20,8 +20,10 @@ def own_file(module: str) -> Path | None:
         return None
     if not spec:
         return None
-    places = spec.submodule_search_locations or [spec.origin] * (spec.has_location and not inner)
-    for place in (Path(str(place)).resolve() for place in places):
+    places = spec.submodule_search_locations or [str(spec.origin)] * (
+        spec.has_location and not inner
+    )
+    for place in (Path(place).resolve() for place in places):
         stem = place.joinpath(*inner)
         for path in stem / "__init__.py", stem.with_suffix(".py"):
             if not _is_installed(place) and path.is_file():

@@ -49,7 +49,7 @@ class Scores(NamedTuple):
 class Evaluator:
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         """Takes `model` over: it is no longer fit for training."""
-        model = model.to(device).eval().requires_grad_(False)
+        model.to(device).requires_grad_(False).eval()
         for block in [module for module in model.modules() if isinstance(module, Block)]:
             block.fold()
         self.layout = memory_layout(model, device)

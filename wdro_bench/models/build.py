@@ -1,5 +1,6 @@
 """The network that a config names, at its initial weights and ready to train."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from wdro_bench.config.schema import BuiltInModel
-from wdro_bench.config.targets import Target
+from wdro_bench.config.targets import Target, resolve
 from wdro_bench.errors import UserError
 from wdro_bench.models.resnet import small_resnet
 from wdro_bench.models.wide_resnet import WideResNet
 from wdro_bench.seeds import seeded, stream
+
+_reuses_parts: dict[tuple[object, str], bool] = {}
 
 
 def build_model(
@@ -36,9 +39,18 @@ def fixed_images(image_shape: Sequence[int], count: int = 2) -> Tensor:
 
 
 def _own_model(spec: Target, classes: int, image_shape: Sequence[int]) -> nn.Module:
-    model = spec.build(classes=classes, num_classes=classes, channels=image_shape[-1])
-    if not isinstance(model, nn.Module):
-        raise UserError(f"model._target_ {spec.target} must give a torch.nn.Module")
+    def build() -> nn.Module:
+        model = spec.build(classes=classes, num_classes=classes, channels=image_shape[-1])
+        if not isinstance(model, nn.Module):
+            raise UserError(f"model._target_ {spec.target} must give a torch.nn.Module")
+        return model
+
+    model = build()
+    if (key := (resolve(spec.target), repr(spec))) not in _reuses_parts:
+        with seeded(0, "again"):
+            _reuses_parts[key] = not {*model.parameters()}.isdisjoint(build().parameters())
+    if _reuses_parts[key]:  # such as a backbone in a global variable, which no run may change
+        model = copy.deepcopy(model)
     # Parts that the constructor put in evaluation mode stay there. A whole model in that mode is
     # just how some libraries hand one over.
     held = [part for part in model.modules() if model.training and not part.training]
@@ -47,10 +59,22 @@ def _own_model(spec: Target, classes: int, image_shape: Sequence[int]) -> nn.Mod
         part.training = False
     if not isinstance(model, torch.jit.ScriptModule):  # which takes no hooks
         model.register_forward_hook(_logits)
+    for layer in model.modules():
+        if isinstance(layer, nn.RNNBase):
+            _without_cudnn(layer)
     if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
         with torch.no_grad():
             model(fixed_images(image_shape))
     return model
+
+
+def _without_cudnn(layer: nn.Module) -> None:
+    """Its recurrent layers have no second derivative, and no first one in evaluation mode."""
+    before = torch.backends.cudnn.enabled
+    layer.register_forward_pre_hook(lambda *_: setattr(torch.backends.cudnn, "enabled", False))
+    layer.register_forward_hook(
+        lambda *_: setattr(torch.backends.cudnn, "enabled", before), always_call=True
+    )
 
 
 def _logits(model: nn.Module, inputs: object, output: Any) -> Any:

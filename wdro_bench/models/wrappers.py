@@ -27,4 +27,6 @@ class FromUnitRange(nn.Module):
 
 def as_tested(network: nn.Module, method: Method) -> nn.Module:
     """The network behind the method's test-time filter, if it has one."""
-    return (nn.Sequential(MedianFilter(), network) if method.test_filter else network).eval()
+    model = nn.Sequential(MedianFilter(), network) if method.test_filter else network
+    model.eval()  # which gives None where a model overrides train() carelessly
+    return model

@@ -80,21 +80,32 @@ def _model(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
     if not any(weight.requires_grad for weight in model.parameters()):
         _check_logits(model(images), len(images), classes)
         raise UserError("has no weights to train")
-    if odd := [(n, p.dtype) for n, p in model.named_parameters() if p.dtype != torch.float32]:
+    trained = {name: p.dtype for name, p in model.named_parameters() if p.requires_grad}
+    if odd := [item for item in trained.items() if item[1] != torch.float32]:
         raise UserError("has its {} in {}, not in float32".format(*odd[0]))
-    # What two seeds share was not drawn: it is a constant, or comes from a file.
-    again = _tensors(other)
-    given = {n: t for n, t in _tensors(model).items() if n in again and t.equal(again[n])}
-    seen: Behaviour = {"starting weights": summary(given.values())}
-    draw_weights(p for n, p in model.named_parameters() if n not in given or not p.any())
+    # What two seeds share was not drawn: it is a constant, or comes from a file. The rest can be
+    # compared only under one torch, as its releases draw other numbers.
+    tensors, again = _tensors(model), _tensors(other)
+    given = {n: t for n, t in tensors.items() if n in again and t.equal(again[n])}
+    drawn = f"random starting weights @torch {torch.__version__.partition('+')[0]}"
+    seen: Behaviour = {
+        "starting weights": summary(given.values()),
+        drawn: summary(tensors.values()),
+    }
     parts = [part for _, part in model.named_modules(remove_duplicate=False)]
     repeated = len([p for p in parts if p._parameters]) > len({p for p in parts if p._parameters})
-    held = not all(part.training for part in parts)
+    other.train()
+    held = [p.training for p in model.modules()] != [p.training for p in other.modules()]
+    other.eval()
+    with torch.no_grad():
+        _check_logits(other(images.clone()), len(images), classes)
+
+    draw_weights(tensors[name] for name in trained if name not in given or not given[name].any())
     for part in parts:
         if isinstance(part, nn.modules.batchnorm._BatchNorm):
             part.training = False  # the statistics of so small a batch would magnify rounding
     outputs, recomputes = [], False
-    # A model may need the real batch size to train. The rehearsal judges that.
+    # A model may need its own kind of weights, or the real batch size. The rehearsal judges that.
     with contextlib.suppress(Exception):
         try:
             with torch.autograd.graph.disable_saved_tensors_hooks(MENDED):
@@ -102,9 +113,9 @@ def _model(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
         except RuntimeError as error:
             recomputes = MENDED in str(error)
             outputs.append(model(images.clone()).detach())
-    with torch.no_grad():
-        outputs.append(logits := model.eval()(images.clone()))
-    _check_logits(logits, len(images), classes)
+    with contextlib.suppress(Exception), torch.no_grad():
+        model.eval()
+        outputs.append(model(images.clone()))
     seen["outputs"] = summary(outputs)
     return seen | ({MENDED: "format 2"} if repeated or held or recomputes else {})
 
@@ -121,6 +132,8 @@ def _penalty(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
     if not isinstance(value, Tensor) or value.dim():
         raise UserError(f"gave {_form(value)}, not a tensor of shape [] for the whole batch")
     if not value.requires_grad:
+        if not value:
+            return {}  # as during a warm-up
         raise UserError("gave a value that is detached from the gradient, and would train nothing")
     slope = torch.autograd.grad(value, gradient, materialize_grads=True)
     return {"outputs": summary([value, *slope])}
@@ -145,5 +158,6 @@ def _perturbation(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
         return {"outputs": summary(moves(linear))}
     except Exception:  # it may need the run's own model
         shape = (*images.shape[2:], images.shape[1])
-        moves(build_model(config.model, classes, shape, 0).eval())
+        (model := build_model(config.model, classes, shape, 0)).eval()
+        moves(model)
         return {}

@@ -4,12 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from wdro_bench.behaviour import REVISION, described
+from wdro_bench.behaviour import REVISION, WRONGLY, described
 from wdro_bench.records import SOURCE_DIGEST, Result
 from wdro_bench.report.wording import count
 
 if TYPE_CHECKING:
     from wdro_bench.report.results import StoredRun
+
+REPEAT = "Repeating their command trains such runs anew."
 
 
 def is_version_key(key: str) -> bool:
@@ -36,5 +38,13 @@ def version_notes(stored: Sequence["StoredRun"]) -> list[str]:
         notes.append(
             f"The computation changed between runs or since our release, in: {parts}. "
             f"A {REVISION} number keeps the later {count(len(revised), 'run')} apart."
+        )
+    old = [run.record for run in stored if run.record.format == 1]
+    if wrong := sum(WRONGLY in record.behaviour.values() for record in old):
+        notes.append(f"Format 1 trained the model of {count(wrong, 'run')} wrongly. {REPEAT}")
+    if unseen := sum("model" + SOURCE_DIGEST in r.settings and not r.behaviour for r in old):
+        notes.append(
+            f"Not yet checked: {count(unseen, 'run')} of a model of your own in format 1, which "
+            f"trained some kinds of model wrongly. {REPEAT}"
         )
     return notes

@@ -17,7 +17,7 @@ class Event(NamedTuple):
     share: float = 1
     """How large that share is."""
     unforeseen: bool = False
-    """Of a failure: it is not one that we know to lie with the run, such as divergence."""
+    """Of a failure: it is new, and not one that lies with the run, as divergence does."""
 
 
 Listener = Callable[[Event], None]

@@ -4,19 +4,20 @@ import contextlib
 from collections import defaultdict
 from pathlib import Path
 
-from wdro_bench.behaviour import REVISION, changes_since, with_behaviour
+from wdro_bench.behaviour import REVISION, changes_since
 from wdro_bench.errors import RunError
 from wdro_bench.records import Behaviour, Result, Run, Setting
 from wdro_bench.runs.folder import RunFolder, find_runs
 from wdro_bench.runs.identity import digest, folder_name
-from wdro_bench.runs.locks import try_lock
 
 Settings = dict[str, Setting]
 
 
-def _key(settings: Settings) -> frozenset[tuple[str, Setting]]:
-    """The fingerprint stands for the data, whatever its file was called."""
-    return frozenset(item for item in settings.items() if item[0] not in ("dataset", REVISION))
+def same_but_for(settings: Settings, *keys: str) -> frozenset[tuple[str, Setting]]:
+    """Equal for runs that differ only in `keys`, their revision or the name of their data."""
+    return frozenset(
+        item for item in settings.items() if item[0] not in ("dataset", REVISION, *keys)
+    )
 
 
 def _progress(copy: tuple[RunFolder, Run]) -> tuple[bool, bool, int, int]:
@@ -37,20 +38,20 @@ class Existing:
             for read in folder.read, folder.read_start:
                 with contextlib.suppress(RunError):
                     if record := read():
-                        self._runs[_key(record.settings)].append((folder, record))
+                        self._runs[same_but_for(record.settings)].append((folder, record))
                         self.names[record.data.fingerprint] = record.data.name
                         break
             else:
                 self._damaged[folder.path.name.rpartition("-")[2]] = folder
 
     def __contains__(self, settings: Settings) -> bool:
-        return _key(settings) in self._runs
+        return same_but_for(settings) in self._runs
 
     def place(
         self, settings: Settings, behaviour: Behaviour
     ) -> tuple[Settings, RunFolder, tuple[str, ...]]:
         """The run's own settings and folder, and the changes that make it a new revision."""
-        namesakes = self._runs.get(_key(settings), [])
+        namesakes = self._runs.get(same_but_for(settings), [])
         if same := [copy for copy in namesakes if not changes_since(copy[1], behaviour)]:
             folder, record = max(same, key=_progress)  # of merged copies, the furthest counts
             return record.settings, folder, ()
@@ -61,14 +62,3 @@ class Existing:
             changes = changes_since(last, behaviour)
         new = RunFolder(self.runs_dir / folder_name(settings))
         return settings, self._damaged.get(digest(settings), new), tuple(changes)
-
-
-def adopt(folder: RunFolder, behaviour: Behaviour) -> None:
-    """Give a run in format 1 the behaviour of the user's code, so that later edits show."""
-    with contextlib.suppress(OSError):  # someone else's runs, which we may only read
-        if lock := try_lock(folder):
-            try:
-                if record := folder.read():
-                    folder.write(with_behaviour(record, behaviour))
-            finally:
-                lock.release()

@@ -8,7 +8,7 @@ from torch import nn
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target
 from wdro_bench.data import Dataset, load
-from wdro_bench.errors import RunError, UserError
+from wdro_bench.errors import ChangedModelError, RunError, UserError
 from wdro_bench.evaluation.conditions import measure, with_measurement
 from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.files import user_path
@@ -61,7 +61,7 @@ def evaluated_model(
 
     own, network = isinstance(config.model, Target), build()
     if not computes_as_it_did(network):
-        raise RunError(
+        raise ChangedModelError(
             f"{config.model.name} no longer gives the outputs that it gave in {folder.path}. A "
             "file or library that it uses has changed since: restore that."
         )

@@ -21,7 +21,7 @@ from wdro_bench.records import Run
 from wdro_bench.runs.finished import evaluated_model
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.probe import probe, probe_order
-from wdro_bench.training.attributes import Encoder, has_tensor, same
+from wdro_bench.training.attributes import Encoder, same
 from wdro_bench.training.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -69,11 +69,6 @@ def _rehearse(config: RunConfig, data: Dataset) -> None:
         probe(straight, probe_order(config, data)[: config.batch_size])
     resumed = Trainer(config, data, CPU)
     resumed.load_state_dict(torch.load(io.BytesIO(checkpoint.getvalue()), weights_only=True))
-    for key, watched in straight.attributes.items():
-        restored = resumed.attributes[key].changed()
-        for name, value in watched.changed().items():
-            if not same(value, restored.get(name), tensors=False) and not has_tensor(value):
-                raise UserError(f"keeps state in {name.lstrip('.')} that cannot be saved. {ADVICE}")
     straight.step()
     before = _shared_state(config)
     resumed.step()

@@ -65,6 +65,7 @@ class Child:
     """Runs that were on this device when a worker died. It tries just these, one at a time."""
     active: set[str] = field(default_factory=set)
     started_a_run: bool = False
+    refused: bool = False
     trying: Event | None = None
     fault: Fault | None = None
 
@@ -96,6 +97,7 @@ class Supervisor:
         """The routes that ended a worker on each device."""
         self.error: Exception | None = None
         """What ends the whole sweep."""
+        self.refusal = ""
 
     def run(self) -> None:
         try:
@@ -111,6 +113,8 @@ class Supervisor:
         if self.error:
             raise self.error
         if self.pending and not self.stop.signals:
+            if self.refusal:
+                raise UserError(self.refusal)
             raise RunError("every worker died before it could start a run. See the errors above.")
 
     @property
@@ -155,7 +159,9 @@ class Supervisor:
 
     def _hear(self, child: Child, event: Event) -> None:
         if event.kind == "refused":
-            self.error = UserError(event.text)
+            child.refused, self.refusal = True, event.text
+            if self.pending and len(self.devices) > 1:
+                self.tell(Event("note", min(self.pending), f"Leaving out a GPU: {event.text}"))
             return
         if event.kind in ("trying", "failed", "stopped"):
             child.trying = event if event.kind == "trying" and event.text else None
@@ -171,11 +177,13 @@ class Supervisor:
         if event.kind == "failed" and self.streak.is_general(self.order, list(self.pending)):
             self.error = self.error or RunError(
                 f"stopped with {len(self.pending)} runs left, as {len(self.streak.jobs)} in a row "
-                f"failed alike: {event.text}"
+                f"failed alike: {event.text}\nThe same command goes on to the others."
             )
 
     def _bury(self, child: Child) -> None:
         child.process.join()
+        if child.refused:
+            return
         status = child.process.exitcode or 0
         unfinished = self.pending.keys() & (child.suspects or self.pending.keys())
         if status == 0 and unfinished and not self.error:
@@ -205,7 +213,7 @@ class Supervisor:
             self.tell(Event("note", id, f"Going on without {route}, which failed: {cause}"))
         # A GPU's fault may pass, so it counts only when it comes again.
         elif alone and (child.suspects or not child.fault) and id in self.pending:
-            self.pending[id].folder.record_failure(details)
-            self._hear(child, Event("failed", id, cause, unforeseen=True))
+            (job := self.pending[id]).folder.record_failure(details)
+            self._hear(child, Event("failed", id, cause, unforeseen=not job.earlier_failure))
         else:
             self.tell(Event("note", id, f"Trying again, alone, after: {cause}"))

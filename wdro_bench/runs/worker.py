@@ -166,7 +166,9 @@ class Worker:
                 lock.release()
             raise DeviceFaultError(cause, details) from error
         job.folder.record_failure(details)
-        self._release(slot, Event("failed", job.id, cause, unforeseen=not ours))
+        self._release(
+            slot, Event("failed", job.id, cause, unforeseen=not (ours or job.earlier_failure))
+        )
 
     def _release(self, slot: Slot, event: Event | None) -> None:
         if slot.session:

@@ -4,12 +4,14 @@ A step counter or a running list then resumes as a buffer does, and loading it r
 """
 
 import functools
+import inspect
 import io
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from types import CellType, FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -22,7 +24,7 @@ SCALARS = (type(None), bool, int, float, str)
 SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, deque)}
 MACHINERY = vars(nn.Module()).keys() - {"training"}
 OPAQUE = ("opaque",)
-"""Stands for a value that is not saved: a function, a library's object, a registered weight."""
+"""Stands for a value that is not saved: a library's object, or a registered weight."""
 
 is_own = functools.cache(lambda module: own_file(module) is not None)
 
@@ -35,8 +37,7 @@ class Attributes:
         self._first = self._encoded(None)
 
     def _encoded(self, device: torch.device | None) -> dict[str, Any]:
-        module = self.module
-        encode = Encoder([*module.modules(), *module.parameters(), *module.buffers()], device)
+        encode = Encoder.of(module := self.module, device)
         return {
             f"{path}.{name}": encode(value)
             for path, part in module.named_modules()
@@ -54,10 +55,17 @@ class Attributes:
 
 
 def restore(module: nn.Module, saved: dict[str, Any], device: torch.device) -> None:
+    encode = Encoder.of(module, None)
     for key, value in saved.items():
         path, _, name = key.rpartition(".")
         attributes = vars(module.get_submodule(path))
         attributes[name] = _decode(value, attributes.get(name), device)
+        # Tensors in an object, or a library's object, are what a forward pass leaves behind.
+        if not (has_tensor(value) or value == OPAQUE or same(value, encode(attributes[name]))):
+            raise UserError(
+                f"changes {key.lstrip('.')} to a value that cannot be saved. Keep a number or a "
+                "flag, and choose by that"
+            )
 
 
 class Encoder:
@@ -66,6 +74,10 @@ class Encoder:
     def __init__(self, apart: Iterable[object], device: torch.device | None = None) -> None:
         """Tensors on `device` are marked to follow the run to another one."""
         self.apart, self.device = set(map(id, apart)), device
+
+    @classmethod
+    def of(cls, module: nn.Module, device: torch.device | None) -> Self:
+        return cls([*module.modules(), *module.parameters(), *module.buffers()], device)
 
     def __call__(self, value: Any) -> Any:
         if type(value) in SCALARS:
@@ -84,6 +96,12 @@ class Encoder:
                 return "tensor", value.detach().to("cpu", copy=True), value.device == self.device
             case np.ndarray() | np.generic() if value.dtype.kind in "biuf":
                 return "numpy", torch.tensor(np.array(value)), isinstance(value, np.generic)
+            case Enum():
+                return "enum", value.name
+            case torch.dtype():
+                return "dtype", str(value).removeprefix("torch.")
+            case torch.device():
+                return ("device",)
             case torch.Generator():
                 return "generator", self(value.get_state())
             case np.random.Generator():
@@ -105,7 +123,10 @@ class Encoder:
                 kind = type(value).__name__
                 raise UserError(f"keeps an iterator ({kind}), which cannot be saved to resume from")
         ours = isinstance(value, nn.Module | SimpleNamespace) or is_own(type(value).__module__)
-        return ("object", self(vars(value))) if ours and hasattr(value, "__dict__") else OPAQUE
+        if ours and hasattr(value, "__dict__"):
+            return "object", self(vars(value))
+        # Named only so that a change shows: a checkpoint must not choose what gets called.
+        return ("function", value.__name__) if inspect.isroutine(value) else OPAQUE
 
 
 def _decode(saved: Any, current: Any, device: torch.device) -> Any:
@@ -117,6 +138,12 @@ def _decode(saved: Any, current: Any, device: torch.device) -> Any:
             return tensor.to(device if follows else getattr(current, "device", "cpu"), copy=True)
         case ("numpy", tensor, scalar):
             return tensor.numpy()[()] if scalar else tensor.numpy().copy()
+        case ("enum", name) if isinstance(current, Enum):
+            return type(current)[name]
+        case ("dtype", name) if isinstance(dtype := vars(torch).get(name), torch.dtype):
+            return dtype
+        case ("device",):
+            return current if isinstance(current, torch.device) else device
         case ("generator", state) if current is not None:
             state = _decode(state, None, torch.device("cpu"))
             if isinstance(current, np.random.Generator):
@@ -125,7 +152,8 @@ def _decode(saved: Any, current: Any, device: torch.device) -> Any:
                 (getattr(current, "set_state", None) or current.setstate)(state)
         case ("dict", pairs):
             current = current if isinstance(current, dict) else {}
-            keyed = ((_decode(key, None, device), item) for key, item in pairs)
+            old = dict(enumerate(current))  # a key that was not saved is found by its place
+            keyed = ((_decode(k, old.get(i), device), item) for i, (k, item) in enumerate(pairs))
             entries = {key: _decode(item, current.get(key), device) for key, item in keyed}
             current.clear()
             current.update(entries)
@@ -148,16 +176,16 @@ def _decode(saved: Any, current: Any, device: torch.device) -> Any:
     return current
 
 
-def same(one: Any, other: Any, *, tensors: bool = True) -> bool:
-    """Of two encoded values. Without `tensors`, what those hold is left out of it."""
+def same(one: Any, other: Any) -> bool:
+    """Of two encoded values."""
     if type(one) is not type(other):
         return False
     if isinstance(one, Tensor):
         alike = (one.shape, one.dtype) == (other.shape, other.dtype)
-        return not tensors or (alike and torch.allclose(one, other, 0, 0, equal_nan=True))
+        return alike and torch.allclose(one.to_dense(), other.to_dense(), 0, 0, equal_nan=True)
     if isinstance(one, tuple | list):
         pairs = zip(one, other, strict=False)
-        return len(one) == len(other) and all(same(*pair, tensors=tensors) for pair in pairs)
+        return len(one) == len(other) and all(same(*pair) for pair in pairs)
     return one == other or (one != one and other != other)
 
 

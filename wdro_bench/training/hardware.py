@@ -53,7 +53,7 @@ def try_kernel(device: torch.device) -> None:
     """A torch that was built without this GPU's kind still lists it as available."""
     try:
         torch.ones(1, device=device).add(1).item()
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:  # the second from a build without CUDA
         if "no kernel image" not in str(error):
             raise UserError(f"{device} cannot be used: {first_line(error)}") from error
         major, minor = torch.cuda.get_device_capability(device)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.errors import RunError
+from wdro_bench.errors import ChangedModelError
 from wdro_bench.models.build import build_model, fixed_images
 from wdro_bench.seeds import seeded
 from wdro_bench.training import attributes
@@ -38,8 +38,8 @@ def load_tensors(module: nn.Module, saved: Mapping[str, Tensor], device: torch.d
             parts[path]._buffers[key] = tensor.to(device, copy=True)
 
 
-def _misfit(cause: str) -> RunError:
-    return RunError(f"the checkpoint does not fit the network as it is built now: {cause}")
+def _misfit(cause: str) -> ChangedModelError:
+    return ChangedModelError(f"the checkpoint does not fit the network as it is built now: {cause}")
 
 
 def load_network(
@@ -73,4 +73,5 @@ def fixed_outputs(network: nn.Module, image_shape: Sequence[int], seed: int = 0)
     """Logits by which a later rebuild can be told from the network that was tested."""
     device = next(network.parameters()).device
     with seeded(seed, "outputs"):
-        return network.eval()(fixed_images(image_shape).to(device)).float().cpu()
+        network.eval()
+        return network(fixed_images(image_shape).to(device)).float().cpu()

@@ -89,11 +89,13 @@ class Learner(nn.Module):
     def _live_gradients(self, weights: State, state: State, *batch: Tensor) -> Gradients:
         own = dict(self.network.named_parameters())
         for name, weight in weights.items():
-            own[name].data, own[name].grad = weight, None
+            own[name].data = weight
         loss = self.objective(self.network, *batch)
         trained = {name: p for name, p in self.network.named_parameters() if p.requires_grad}
         if late := sorted(trained.keys() - weights.keys()):
             raise UserError(f"unfreezes or adds {late[0]} in training, which would not be trained")
+        for parameter in own.values():  # only now, as a perturbation may call backward() too
+            parameter.grad = None
         # Without a penalty, a plain backward(): reentrant checkpointing allows no other.
         loss.total.backward(inputs=None if self.objective.penalty is None else [*trained.values()])
         for name, weight in weights.items():

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -73,7 +73,8 @@ class Trainer:
         self.attributes = {
             key: Attributes(part, device) for key, part in watched.items() if config.has_own_code
         }
-        self._lost_attributes = False
+        self._unsaved: list[Attributes] | None = []
+        """After resuming from format 1, which saved no attributes. None until a step is made."""
         # The whole set, whatever the subset, so that every training size shares one graph.
         self.images = torch.from_numpy(data.train_images).to(device)
         self.labels = torch.from_numpy(data.train_labels).to(device)
@@ -119,9 +120,10 @@ class Trainer:
             self.config, self.data, self.device, self.execution, tuned_for=self.tuned_for
         )
         spare.load_state_dict(self.state_dict())
-        spare.learner.live = False
+        spare.step()  # after which caches have settled
+        spare.learner.live, watched = False, spare._watched_from_now()
         step = compiled_step(spare.learner, self.state, example, self.tuned_for, shared=False)
-        if changed := spare._changed_attributes():
+        if changed := _python_state(watched):
             raise RunError(f"it would freeze {changed[0]}, which changes from step to step")
         return step
 
@@ -134,6 +136,8 @@ class Trainer:
         with generators if self.config.has_own_code else contextlib.nullcontext():
             self._unread.append(self._step(self.state, self.images, self.labels, feed))
         self.steps_done += 1
+        if self._unsaved is None:
+            self._unsaved = self._watched_from_now()
 
     def read_log(self) -> list[list[float]]:
         """`TRAINING_COLUMNS` for each step since the last call. Waits for the device."""
@@ -174,27 +178,34 @@ class Trainer:
         """Plain CPU tensors by name, the same whatever the engine or device."""
         if not all(self.state[name].isfinite().all() for name in VECTORS):
             raise RunError(f"the weights are not finite at step {self.steps_done}. Try a lower lr.")
-        if self._lost_attributes and (changed := self._changed_attributes()):
+        if changed := _python_state(self._unsaved or []):
             raise RunError(
                 f"it keeps state in {changed[0]}, which its checkpoint in format 1 does not hold. "
                 "Delete the run's folder to train it again."
             )
-        return self._saved(VECTORS)
+        late = frozen_weights(self.learner.network).keys() & self.learner.layout.shapes.keys()
+        return self._saved(VECTORS) | {"frozen_in_training": sorted(late)}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self.steps_done, objective = saved["step"], self.learner.objective
         load_network(self.learner.network, saved, "weights", self.device)
         load_tensors(objective, frozen_weights(objective) | saved["objective"], self.device)
         restore(objective, saved.get("objective_attributes", {}), self.device)
-        self._lost_attributes = "frozen" not in saved
+        self._unsaved = [] if "frozen" in saved else None
+        for name in saved.get("frozen_in_training", []):
+            self.learner.network.get_parameter(name).requires_grad_(False)
         self.state |= dict(self.learner.named_buffers())
         for name in VECTORS:
             self.state[name].copy_(self.learner.layout.pack(saved[name]))
 
-    def _changed_attributes(self) -> list[str]:
-        """Without those that hold tensors, which are mostly the last batch's activations."""
-        changed = (item for one in self.attributes.values() for item in one.changed().items())
-        return [name.lstrip(".") for name, value in changed if not has_tensor(value)]
+    def _watched_from_now(self) -> list[Attributes]:
+        return [Attributes(watched.module, self.device) for watched in self.attributes.values()]
+
+
+def _python_state(watched: Iterable[Attributes]) -> list[str]:
+    """What has changed, but for tensors, which are mostly the last batch's activations."""
+    changed = (item for attributes in watched for item in attributes.changed().items())
+    return [name.lstrip(".") for name, value in changed if not has_tensor(value)]
 
 
 def _plain(tensor: Tensor) -> Tensor:
