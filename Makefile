@@ -85,7 +85,7 @@ gpu-check: $(INSTALLED_DEV) ## The CUDA tests and the benchmark, for new hardwar
 	$(WDRO) bench device=cuda method=erm,wdro $(ARGS)
 
 test: $(INSTALLED_DEV) ## Run the tests
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: $(INSTALLED_DEV) ## Run the tests that take minutes each
 	$(BIN)/python -m pytest -q -m slow

@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from wdro_bench.cli import main
 
+# The tests run side by side, and the load must not choose a run's threads, and so its rounding.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -37,8 +40,6 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WDRO_BENCH_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    # Otherwise the load on the machine would choose a run's threads, and with them its rounding.
-    monkeypatch.setenv("OMP_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "2"))
     monkeypatch.setenv("WDRO_BENCH_DATA_URL", "http://127.0.0.1:9")
 
 

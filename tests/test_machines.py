@@ -106,12 +106,11 @@ def test_train_outlives_a_passing_fault(cli, faulty):
     assert status == 0 and "in a new process" in out and finished() == 1
 
 
-def test_a_compiler_that_ends_its_worker_is_left_out(cli, faulty):
+def test_a_compiler_that_ends_its_worker_is_left_out(faulty):
     crash = (
         "import torch._inductor\ntorch._inductor.standalone_compile = lambda *_, **__: os.abort()"
     )
-    status, out, err = cli("sweep", *faulty(setup=crash), "compile=true", "seed=1,2")
-    assert status == 0, err
+    out = tiny.finish(tiny.start("sweep", *faulty(setup=crash), "compile=true", "seed=1,2"))
     assert out.count("Going on without compilation") == 1 and finished() == 2
 
 
@@ -176,7 +175,7 @@ def test_a_memory_cap_names_the_size_and_what_to_lower():
 )
 def test_own_code_may_set_torchs_precision_and_changes_nothing(cli, faulty, switch):
     words = *faulty(setup=f"if 'SWITCH' in os.environ: {switch}"), "precision=fp32"
-    tiny.finish(tiny.start("train", *words, env={"SWITCH": "1", "OMP_NUM_THREADS": "2"}))
+    tiny.finish(tiny.start("train", *words, env={"SWITCH": "1", "OMP_NUM_THREADS": os.environ["OMP_NUM_THREADS"]}))
     cli("train", *words, "runs_dir=plain")
     tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("plain"))
 
