@@ -164,7 +164,7 @@ class Bump(nn.Module):
         return torch.stack([torch.zeros_like(wrong), wrong], 1)
 
 
-@pytest.mark.parametrize("sizes", itertools.permutations([0.01, 0.1, 0.4]))
+@pytest.mark.parametrize("sizes", list(itertools.permutations([0.01, 0.1, 0.4])))
 def test_a_larger_attack_never_reports_a_higher_accuracy(sizes):
     evaluator, measured = Evaluator(Bump(), CPU), []
     images = np.full((4, 2, 2, 1), 128, np.uint8)

@@ -175,7 +175,11 @@ def test_a_memory_cap_names_the_size_and_what_to_lower():
 )
 def test_own_code_may_set_torchs_precision_and_changes_nothing(cli, faulty, switch):
     words = *faulty(setup=f"if 'SWITCH' in os.environ: {switch}"), "precision=fp32"
-    tiny.finish(tiny.start("train", *words, env={"SWITCH": "1", "OMP_NUM_THREADS": os.environ["OMP_NUM_THREADS"]}))
+    tiny.finish(
+        tiny.start(
+            "train", *words, env={"SWITCH": "1", "OMP_NUM_THREADS": os.environ["OMP_NUM_THREADS"]}
+        )
+    )
     cli("train", *words, "runs_dir=plain")
     tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("plain"))
 

@@ -166,8 +166,8 @@ def test_output_survives_an_ascii_terminal_and_a_closed_pipe():
     assert process.wait() == 141
 
 
-def test_commands_that_do_not_train_do_not_import_torch(cli):
-    cli("train", *tiny.words("steps=1"))
+def test_commands_that_do_not_train_do_not_import_torch():
+    tiny.finish(tiny.start("train", *tiny.words("steps=1")))
     commands = [[name, "--help"] for name in COMMANDS] + [
         ["status"],
         ["status", "experiment=table2"],

@@ -61,7 +61,7 @@ def _network(architecture: str) -> list[float]:
     images = fixed_images((16, 16, 3), 4).double().requires_grad_()
     logits = network(images)
     slope = torch.autograd.grad(logits.logsumexp(1).sum(), images)
-    return [round(2 * math.log2(variance)), *summary([torch.cat(vectors), logits, *slope])]
+    return [round(2 * math.log2(variance), 0), *summary([torch.cat(vectors), logits, *slope])]
 
 
 def _training(key: str, name: str) -> list[float]:

@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from wdro_bench.errors import UserError
 from wdro_bench.files import replace_file
+from wdro_bench.runs.locks import lock_file
 
 MANIFEST = "report.sha256"
 """The files of the last report, in the format of `sha256sum`."""
@@ -29,7 +30,7 @@ def write_files(out: Path, files: Mapping[str, str | bytes]) -> dict[str, str]:
         name: c.encode(errors="replace") if isinstance(c, str) else c
         for name, c in sorted(files.items())
     }
-    with FileLock(out / ".lock"):
+    with FileLock(lock_file(out)):
         return _write(out, contents)
 
 

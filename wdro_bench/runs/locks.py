@@ -18,7 +18,7 @@ ELSEWHERE = "WDRO_BENCH_LOCKS"
 """Names a folder for the locks of runs whose own file system has none."""
 
 
-def _lock_file(folder: Path) -> Path:
+def lock_file(folder: Path) -> Path:
     if elsewhere := os.environ.get(ELSEWHERE):
         name = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:32]
         return user_path(elsewhere) / f"{name}{LOCK}"
@@ -28,7 +28,7 @@ def _lock_file(folder: Path) -> Path:
 def try_lock(folder: RunFolder) -> BaseFileLock | None:
     """The run's lock, held, or None if someone else holds it."""
     folder.path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(_lock_file(folder.path))
+    lock = FileLock(lock_file(folder.path))
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -39,7 +39,7 @@ def try_lock(folder: RunFolder) -> BaseFileLock | None:
 def is_running(folder: RunFolder) -> bool:
     """Writes nothing, so it works on a read-only mount and on someone else's runs."""
     try:
-        with _lock_file(folder.path).open("rb") as file:
+        with lock_file(folder.path).open("rb") as file:
             return _is_held(file)
     except OSError:
         return False
@@ -55,7 +55,7 @@ def check_runs_dir(*folders: Path) -> None:
                 f"cannot write runs in {folder}: {error.strerror}. Choose another runs_dir, or "
                 "work on a copy."
             ) from None
-    for folder in _nearest(*(_lock_file(folder).parent for folder in folders)):
+    for folder in _nearest(*(lock_file(folder).parent for folder in folders)):
         try:
             with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as file:
                 _is_held(file)
