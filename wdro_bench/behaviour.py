@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from wdro_bench.records import Behaviour, Run, Setting
 
@@ -21,8 +21,6 @@ MENDED = "how we train"
 """Begins the name of an entry for a model of the user's that format 1 trained wrongly."""
 WRONGLY = "format 1"
 BUILT_IN_ROUNDING, OWN_ROUNDING = 1e-5, 1e-4  # ours is observed in float64
-
-AnyRun = TypeVar("AnyRun", bound=Run)
 
 
 @functools.cache
@@ -56,11 +54,6 @@ def _recorded(record: Run) -> Behaviour:
 
 def changes_since(record: Run, now: Behaviour) -> list[str]:
     return differences(now, (released() if record.format == 1 else {}) | _recorded(record))
-
-
-def with_behaviour(record: AnyRun, now: Behaviour) -> AnyRun:
-    """What a run in format 1 did not record is taken to be as it is when we first meet it."""
-    return record.model_copy(update={"behaviour": now | record.behaviour})
 
 
 class Revision(NamedTuple):

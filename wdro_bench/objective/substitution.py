@@ -7,6 +7,10 @@ from typing import Any
 from torch import Tensor, nn
 
 
+def named_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
 @contextlib.contextmanager
 def substituted(module: nn.Module, tensors: Mapping[str, Tensor]) -> Iterator[None]:
     """Put `tensors` in place of the parameters and buffers of those names.
@@ -14,7 +18,7 @@ def substituted(module: nn.Module, tensors: Mapping[str, Tensor]) -> Iterator[No
     Unlike `functional_call`, this lasts through a backward pass, where activation checkpointing
     runs the module again, and it restores a block that is registered twice.
     """
-    own = dict(module.named_parameters()) | dict(module.named_buffers())
+    own = named_tensors(module)
     replacing = {id(own[name]): tensor for name, tensor in tensors.items()}
     tables: list[Any] = [t for part in module.modules() for t in (part._parameters, part._buffers)]
     slots = [(t, key, old) for t in tables for key, old in t.items() if id(old) in replacing]

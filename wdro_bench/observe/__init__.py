@@ -6,22 +6,23 @@ import hashlib
 import json
 from pathlib import Path
 
+from wdro_bench.config.library import PACKAGE
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target
-from wdro_bench.data import load
+from wdro_bench.data import Dataset, load
 from wdro_bench.data.dataset import user_cache
 from wdro_bench.records import Behaviour
 
-PACKAGE = Path(__file__).parents[1]
 BUILT_IN_IMAGES = (32, 32, 3)
 
 
 class Observer:
     """Of the user's code. It remembers what it has seen, so make a new one to look again."""
 
-    def __init__(self) -> None:
+    def __init__(self, data: Dataset | None = None) -> None:
+        """`data`, where the caller has it, spares loading it again for its images' shape."""
         self._seen: dict[str, Behaviour] = {}
-        self._shape = functools.cache(lambda source: load(source).train_images.shape[1:])
+        self._shape = functools.cache(lambda source: (data or load(source)).train_images.shape[1:])
 
     def __call__(self, config: RunConfig, classes: int) -> Behaviour:
         found: Behaviour = {}

@@ -14,16 +14,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wdro_bench.behaviour import MENDED
-from wdro_bench.config.compose import flatten
 from wdro_bench.config.imports import own_files
+from wdro_bench.config.overrides import flatten
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest, source_path
 from wdro_bench.errors import UserError
 from wdro_bench.models.build import build_model, fixed_images
 from wdro_bench.objective.build import build_piece
+from wdro_bench.objective.substitution import named_tensors
 from wdro_bench.observe.numbers import draw_weights, summary
 from wdro_bench.records import Behaviour
 from wdro_bench.seeds import seeded, stream
+from wdro_bench.training.faults import first_line
 from wdro_bench.training.hardware import full_float32
 
 
@@ -60,18 +62,15 @@ def blaming(who: str, shape: Sequence[int]) -> Iterator[None]:
     except Exception as error:  # the user's code can raise anything
         hint = " It runs without gradients: use torch.enable_grad()."
         hint *= who.startswith("perturbation") and "require grad" in str(error)
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"{who} raised {type(error).__name__}: {cause}{hint}") from error
+        raise UserError(
+            f"{who} raised {type(error).__name__}: {first_line(error)}{hint}"
+        ) from error
 
 
 def _form(value: object) -> str:
     if isinstance(value, tuple | list):
         return " and ".join(map(_form, value))
     return f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
-
-
-def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    return dict(module.named_parameters()) | dict(module.named_buffers())
 
 
 def _model(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
@@ -85,7 +84,7 @@ def _model(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
         raise UserError("has its {} in {}, not in float32".format(*odd[0]))
     # What two seeds share was not drawn: it is a constant, or comes from a file. The rest can be
     # compared only under one torch, as its releases draw other numbers.
-    tensors, again = _tensors(model), _tensors(other)
+    tensors, again = named_tensors(model), named_tensors(other)
     given = {n: t for n, t in tensors.items() if n in again and t.equal(again[n])}
     drawn = f"random starting weights @torch {torch.__version__.partition('+')[0]}"
     seen: Behaviour = {

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from wdro_bench.errors import UserError, suggest
-from wdro_bench.records import DIVERGED_LOSS, RECIPE_KEYS, Condition, Run, Setting
+from wdro_bench.records import DIVERGED_LOSS, RECIPE_KEYS, Condition, Setting
 from wdro_bench.report import paper
 from wdro_bench.report.results import StoredRun
 from wdro_bench.report.table import NOTHING, Column, Value
@@ -225,10 +225,11 @@ def group(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 def protocol_note(runs: Iterable[StoredRun]) -> str:
     """The end of a caption: what is mixed in its numbers, and where its runs leave the paper."""
     runs = list(runs)
-    return " ".join([*_mixtures([run.record for run in runs]), _departures(runs)])
+    return " ".join([*_mixtures(runs), _departures(runs)])
 
 
-def _mixtures(records: list[Run]) -> Iterator[str]:
+def _mixtures(runs: list[StoredRun]) -> Iterator[str]:
+    records = (run.record for run in runs)
     chosen = Counter(
         r.execution.precision for r in records if r.settings.get("precision") == "auto"
     )
@@ -237,7 +238,7 @@ def _mixtures(records: list[Run]) -> Iterator[str]:
             f"Under precision=auto, {count(chosen['bf16'], 'run')} trained in bfloat16 and "
             f"{chosen['fp32']:,} in float32."
         )
-    if diverged := sum(record.diverged for record in records):
+    if diverged := sum(run.diverged for run in runs):
         yield (
             f"{count(diverged, 'run')} diverged: the clean test loss is over {DIVERGED_LOSS} times "
             "that of guessing. A mean with such a run is never bold or chosen."

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from wdro_bench.config.compose import flatten
+from wdro_bench.config.overrides import flatten
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest, source_path
 from wdro_bench.records import PAPER_CROP, RECIPE_KEYS, SOURCE_DIGEST, DataRecord, Setting

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wdro_bench.behaviour import with_behaviour
 from wdro_bench.config.imports import own_files
 from wdro_bench.config.targets import read_source, source_path
 from wdro_bench.data.dataset import Indices
@@ -33,8 +32,10 @@ class Journal:
         self._keep_sources()
         if saved:
             # A resumed run may be asked for other test conditions.
-            record = Run.model_validate(saved["run"] | {"config": config})
-            self.record = with_behaviour(record, job.behaviour)
+            # What one in format 1 did not record of its behaviour is taken to be as it is now.
+            behaviour = job.behaviour | saved["run"].get("behaviour", {})
+            now = {"config": config, "behaviour": behaviour}
+            self.record = Run.model_validate(saved["run"] | now)
             # What `evaluate` added is not in the checkpoint, and outlives a lost result.json.
             with contextlib.suppress(RunError):
                 if (last := folder.read_start()) and is_checkpoint_of(saved, last):

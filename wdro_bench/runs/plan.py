@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from wdro_bench.behaviour import changes_since, described, differences
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import source_digest, source_path
-from wdro_bench.data import describe
+from wdro_bench.data import Dataset, describe
 from wdro_bench.data.subsets import check_size
 from wdro_bench.errors import RunError, UserError
 from wdro_bench.files import file_in_the_way
@@ -66,9 +66,9 @@ class Job:
         own = self.own_behaviour
         return {} if own is None else built_in_behaviour(self.config) | own
 
-    def check_unchanged(self) -> None:
+    def check_unchanged(self, data: Dataset) -> None:
         """A queued job, or a worker that replaces a dead one, imports and reads its files anew."""
-        changed = differences(self.behaviour, Observer()(self.config, self.data.classes))
+        changed = differences(self.behaviour, Observer(data)(self.config, self.data.classes))
         for key, piece in self.config.targets.items():
             path = source_path(piece.target)
             if source_digest(path) != self.settings[key + SOURCE_DIGEST]:

@@ -18,13 +18,12 @@ from wdro_bench.objective.ascent import log_odds, loss_gradient
 from wdro_bench.observe import Observer
 from wdro_bench.observe.theirs import blaming
 from wdro_bench.records import Run
-from wdro_bench.runs.finished import evaluated_model
+from wdro_bench.runs.finished import CPU, evaluated_model
 from wdro_bench.runs.plan import Job
 from wdro_bench.runs.probe import probe, probe_order
 from wdro_bench.training.attributes import Encoder, same
 from wdro_bench.training.trainer import Trainer
 
-CPU = torch.device("cpu")
 SMALL_BATCH = 2
 ADVICE = (
     "Keep state in buffers or in plain attributes of the module, and take randomness from the "
@@ -45,7 +44,8 @@ def rehearse(job: Job, data: Dataset) -> None:
         settings = {"batch_size": size, "compile": False, "precision": "fp32"}
         with blaming(_who(job.config), (size, channels, height, width)):
             _rehearse(job.config.model_copy(update=settings), data)
-            if changed := differences(job.behaviour, Observer()(job.config, data.record.classes)):
+            again = Observer(data)(job.config, data.record.classes)
+            if changed := differences(job.behaviour, again):
                 raise UserError(f"does not repeat itself ({described(changed)}). {ADVICE}")
 
     try:

@@ -42,7 +42,7 @@ class Session:
     ) -> None:
         self.job, self.data, self.tell, self.stop = job, data, tell, stop
         config, folder = job.config, job.folder
-        job.check_unchanged()
+        job.check_unchanged(data)
         saved = load_checkpoint(folder, job.id) if folder.checkpoint.exists() else None
         first = Execution.model_validate(saved["first_execution"]) if saved else None
         self.trainer = Trainer(config, data, device, first, threads=threads)

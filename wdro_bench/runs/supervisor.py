@@ -66,7 +66,8 @@ class Child:
     active: set[str] = field(default_factory=set)
     started_a_run: bool = False
     refused: bool = False
-    trying: Event | None = None
+    trying: str = ""
+    """The route that it is preparing."""
     fault: Fault | None = None
 
 
@@ -164,7 +165,7 @@ class Supervisor:
                 self.tell(Event("note", min(self.pending), f"Leaving out a GPU: {event.text}"))
             return
         if event.kind in ("trying", "failed", "stopped"):
-            child.trying = event if event.kind == "trying" and event.text else None
+            child.trying = event.text if event.kind == "trying" else ""
         if event.kind == "claimed":
             child.active.add(event.job)
             child.started_a_run = True
@@ -209,7 +210,7 @@ class Supervisor:
         cause, details = child.fault or Fault(died := f"its worker died ({how}).{hint}", died)
         alone, id = len(child.active) == 1, min(child.active)
         if alone and child.trying:
-            self.broken[child.device].add(route := child.trying.text)
+            self.broken[child.device].add(route := child.trying)
             self.tell(Event("note", id, f"Going on without {route}, which failed: {cause}"))
         # A GPU's fault may pass, so it counts only when it comes again.
         elif alone and (child.suspects or not child.fault) and id in self.pending:

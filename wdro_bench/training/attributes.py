@@ -34,20 +34,20 @@ class Attributes:
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self.module, self.device = module, device
-        self._first = self._encoded(None)
+        encode = Encoder.of(module, None)
+        self._first = {key: encode(value) for key, value in self._values()}
 
-    def _encoded(self, device: torch.device | None) -> dict[str, Any]:
-        encode = Encoder.of(module := self.module, device)
-        return {
-            f"{path}.{name}": encode(value)
-            for path, part in module.named_modules()
-            for name, value in vars(part).items()
-            if name not in MACHINERY
-        }
+    def _values(self) -> Iterator[tuple[str, Any]]:
+        for path, part in self.module.named_modules():
+            yield from ((f"{path}.{n}", v) for n, v in vars(part).items() if n not in MACHINERY)
 
     def changed(self) -> dict[str, Any]:
-        now, placed = self._encoded(None), self._encoded(self.device)
-        return {k: placed[k] for k in now if not same(now[k], self._first.get(k, OPAQUE))}
+        plain, placed = (Encoder.of(self.module, device) for device in (None, self.device))
+        return {
+            key: placed(value)
+            for key, value in self._values()
+            if not same(plain(value), self._first.get(key, OPAQUE))
+        }
 
     def saved(self) -> dict[str, Any]:
         """Those that have changed, and those with tensors, which may have come from a file."""

@@ -15,6 +15,7 @@ from torch.fx import GraphModule
 from wdro_bench.errors import RunError
 from wdro_bench.models.layers import use_fast_layers
 from wdro_bench.training import fusion
+from wdro_bench.training.attributes import MACHINERY
 from wdro_bench.training.faults import first_line, is_device_fault, is_out_of_memory
 from wdro_bench.training.step import Example, Feed, Learner, State, StepFunction
 
@@ -36,7 +37,7 @@ def _kind(learner: Learner, arguments: list[Tensor], tuned_for: str) -> str:
 
 def _constants(module: nn.Module) -> dict[str, object]:
     """Its attributes, but for those that it lists in `not_in_graph`."""
-    apart = {*vars(nn.Module()), *getattr(module, "not_in_graph", ())} - {"training"}
+    apart = {*MACHINERY, *getattr(module, "not_in_graph", ())}
     return {name: value for name, value in vars(module).items() if name not in apart}
 
 
