@@ -14,7 +14,7 @@ from wdro_bench import cli
 from wdro_bench.errors import UserError
 from wdro_bench.files import user_path
 from wdro_bench.runs.folder import find_runs
-from wdro_bench.runs.survey import survey
+from wdro_bench.runs.status import survey
 
 
 def copy_runs(root: Path, copy: Path) -> None:

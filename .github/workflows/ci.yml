@@ -26,6 +26,6 @@ jobs:
       - run: make smoke
       - run: scripts/check_wheel.sh
       - run: make test
-      - run: .venv/bin/python -m pytest -q tests/test_golden.py tests/test_fast_layers.py
+      - run: .venv/bin/python -m pytest -q tests/training/test_golden.py tests/fast/test_layers.py
         env:
           ONEDNN_MAX_CPU_ISA: AVX2

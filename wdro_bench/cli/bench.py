@@ -19,8 +19,8 @@ from wdro_bench.cli.options import add_settings
 from wdro_bench.durations import duration
 
 if TYPE_CHECKING:
+    from wdro_bench.bench.timing import Timing
     from wdro_bench.config.schema import RunConfig
-    from wdro_bench.runs.timing import Timing
 
 DEFAULTS = ["dataset=shapes", "engine=fast,reference", "method=erm,wdro,mixup,wdro_mix"]
 ROW = "{:<12} {:<22} {:<15} {:>9} {:>9} {:>9}"
@@ -49,12 +49,12 @@ def _show(config: "RunConfig", engine: str, timing: "Timing") -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
+    from wdro_bench.bench import timing
     from wdro_bench.config.compose import compose_runs
-    from wdro_bench.runs import timing
-    from wdro_bench.runs.devices import choose_devices, runs_at_once
-    from wdro_bench.runs.plan import plan
-    from wdro_bench.runs.preflight import check_jobs
-    from wdro_bench.training.hardware import hardware_name
+    from wdro_bench.hardware import hardware_name
+    from wdro_bench.launch.devices import choose_devices, runs_at_once
+    from wdro_bench.launch.plan import plan
+    from wdro_bench.launch.preflight import check_jobs
 
     # The reference engine takes no precision or compile setting.
     fast_only = any(word.startswith(("precision=", "compile=")) for word in args.settings)

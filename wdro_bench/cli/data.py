@@ -48,10 +48,11 @@ def run(args: argparse.Namespace) -> int:
 def _facts(source: Source, data: Dataset) -> dict[str, str]:
     import numpy as np
 
-    from wdro_bench.data import cifar, overlap
+    from wdro_bench.data.cifar import copies
+    from wdro_bench.data.own import overlap
 
     record = data.record
-    copy = None if record.official is None else cifar.find(source)
+    copy = None if record.official is None else copies.find(source)
     place = copy.place if copy else source.path
     height, width, channels = data.train_images.shape[1:]
     facts = {

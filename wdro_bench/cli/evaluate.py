@@ -55,16 +55,16 @@ def _read(words: list[str]) -> tuple[dict[str, Any], list[tuple[str, float]]]:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wdro_bench.behaviour import revisions
-    from wdro_bench.cli.execute import execute
-    from wdro_bench.cli.progress import accuracy_line
     from wdro_bench.config.library import Library
     from wdro_bench.config.shifts import SHIFTS
+    from wdro_bench.launch.execute import execute
+    from wdro_bench.launch.plan import Job, conditions_of
+    from wdro_bench.launch.progress import accuracy_line
     from wdro_bench.records import Condition, Result
+    from wdro_bench.runs.behaviour import revisions
     from wdro_bench.runs.folder import find_runs
-    from wdro_bench.runs.plan import Job, conditions_of
+    from wdro_bench.runs.status import survey
     from wdro_bench.runs.stored import stored_config
-    from wdro_bench.runs.survey import survey
 
     root, words = split_folder(args.settings)
     root = root or Path("runs")

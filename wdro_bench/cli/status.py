@@ -31,13 +31,13 @@ def run(args: argparse.Namespace) -> int:
     from wdro_bench.records import run_name, total_steps
     from wdro_bench.runs.estimate import Pace
     from wdro_bench.runs.folder import find_runs
-    from wdro_bench.runs.survey import State, survey
+    from wdro_bench.runs.status import State, survey
 
     root, words = split_folder(args.settings)
     pause = math.inf
     if words:
         from wdro_bench.config.compose import compose_runs
-        from wdro_bench.runs.plan import plan
+        from wdro_bench.launch.plan import plan
 
         words += [f"runs_dir={root}"] if root else []
         jobs = plan(compose_runs(words, args.config_dir, sweep=True))

@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wdro_bench.cli.execute import execute, plan_to_train
     from wdro_bench.config.compose import compose_runs
+    from wdro_bench.launch.execute import execute, plan_to_train
 
     configs = compose_runs(args.settings, args.config_dir, sweep=True)
     if args.cfg or args.dry_run:
@@ -46,9 +46,9 @@ def preview(configs: Sequence["RunConfig"], args: argparse.Namespace) -> int:
     if args.cfg:
         print("---\n".join(config.as_yaml() for config in configs), end="")
         return 0
+    from wdro_bench.launch.plan import plan
     from wdro_bench.runs.estimate import Pace, disk_bytes
-    from wdro_bench.runs.plan import plan
-    from wdro_bench.runs.survey import survey
+    from wdro_bench.runs.status import survey
 
     standings = [(job, survey(job.folder)) for job in plan(configs)]
     pace = Pace((found.record for _, found in standings if found.record), configs[0].device)

@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.multirun:
         return sweep.run(args)
-    from wdro_bench.cli.execute import execute, plan_to_train
-    from wdro_bench.cli.progress import accuracy_line
     from wdro_bench.config.compose import compose_runs
+    from wdro_bench.launch.execute import execute, plan_to_train
+    from wdro_bench.launch.progress import accuracy_line
     from wdro_bench.records import Result
 
     configs = compose_runs(args.settings, args.config_dir)

@@ -7,7 +7,7 @@ import numpy as np
 
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
-from wdro_bench.data.corruptions import load_corrupted
+from wdro_bench.data.cifar.corrupted import load_corrupted
 from wdro_bench.data.noise import CORRUPTIONS, corrupt
 from wdro_bench.evaluation.attacks import ATTACKS, make_attack
 from wdro_bench.evaluation.evaluator import Evaluator, Scores

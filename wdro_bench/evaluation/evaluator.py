@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from wdro_bench.data.augment import to_input
 from wdro_bench.errors import RunError
-from wdro_bench.models.layers import has_fast_layers
+from wdro_bench.fast.layers import has_fast_layers
+from wdro_bench.hardware import full_float32
 from wdro_bench.models.wide_resnet import Block
 from wdro_bench.objective.ascent import Losses, cross_entropies, loss_gradient
-from wdro_bench.training.hardware import full_float32
 
 # Pixels in a batch: on a CPU few enough to stay in cache, on a GPU enough to fill it.
 BATCH_PIXELS = {"cpu": 50 * 32 * 32, "cuda": 500 * 32 * 32}

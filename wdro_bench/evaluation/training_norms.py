@@ -8,9 +8,9 @@ from torch import nn
 from wdro_bench.data.augment import to_input
 from wdro_bench.data.dataset import Images, Labels
 from wdro_bench.evaluation.evaluator import batches, memory_layout
+from wdro_bench.hardware import full_float32
 from wdro_bench.objective import Mixup, Objective
 from wdro_bench.objective.ascent import loss_gradient
-from wdro_bench.training.hardware import full_float32
 
 
 @full_float32()

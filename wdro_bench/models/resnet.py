@@ -3,7 +3,7 @@
 from torch import nn
 
 from wdro_bench.errors import UserError
-from wdro_bench.models.layers import Conv, NormAct
+from wdro_bench.fast.layers import Conv, NormAct
 
 
 def small_resnet(name: str, classes: int, channels: int) -> nn.Module:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wdro_bench.models.layers import Conv, NormAct
+from wdro_bench.fast.layers import Conv, NormAct
 
 STEM_WIDTH = 16
 TRUNCATED_SD = 0.87962566  # of a standard normal cut off at ±2

@@ -13,20 +13,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wdro_bench.behaviour import MENDED
 from wdro_bench.config.imports import own_files
 from wdro_bench.config.overrides import flatten
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest, source_path
 from wdro_bench.errors import UserError
+from wdro_bench.faults import first_line
+from wdro_bench.hardware import full_float32
 from wdro_bench.models.build import build_model, fixed_images
 from wdro_bench.objective.build import build_piece
 from wdro_bench.objective.substitution import named_tensors
 from wdro_bench.observe.numbers import draw_weights, summary
 from wdro_bench.records import Behaviour
+from wdro_bench.runs.behaviour import MENDED
 from wdro_bench.seeds import seeded, stream
-from wdro_bench.training.faults import first_line
-from wdro_bench.training.hardware import full_float32
 
 
 def observe(key: str, config: RunConfig, shape: Sequence[int], classes: int) -> Behaviour:

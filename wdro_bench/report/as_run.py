@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from wdro_bench.behaviour import REVISION, Revision
 from wdro_bench.data.dataset import NAMES
 from wdro_bench.errors import letters
 from wdro_bench.records import Run
+from wdro_bench.runs.behaviour import REVISION, Revision
 from wdro_bench.runs.estimate import work_per_step
 
 

@@ -9,7 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wdro_bench.behaviour import revisions
 from wdro_bench.errors import RunError, UserError
 from wdro_bench.files import user_path
 from wdro_bench.records import SALT_PEPPER, Condition, Measurement, Result, Run
@@ -17,6 +16,7 @@ from wdro_bench.report.as_run import as_run
 from wdro_bench.report.paper import UNRECORDED
 from wdro_bench.report.table import Value
 from wdro_bench.report.versions import version_notes
+from wdro_bench.runs.behaviour import revisions
 from wdro_bench.runs.folder import RunFolder, find_runs
 
 if TYPE_CHECKING:

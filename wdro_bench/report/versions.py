@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from wdro_bench.behaviour import REVISION, WRONGLY, described
 from wdro_bench.records import SOURCE_DIGEST, Result
 from wdro_bench.report.wording import count
+from wdro_bench.runs.behaviour import REVISION, WRONGLY, described
 
 if TYPE_CHECKING:
     from wdro_bench.report.results import StoredRun

@@ -1,1 +1,1 @@
-"""Runs on disk: their identity, their files and who trains them."""
+"""A run on disk: its identity, its folder and the files in it."""

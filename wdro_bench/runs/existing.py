@@ -4,9 +4,9 @@ import contextlib
 from collections import defaultdict
 from pathlib import Path
 
-from wdro_bench.behaviour import REVISION, changes_since
 from wdro_bench.errors import RunError
 from wdro_bench.records import Behaviour, Result, Run, Setting
+from wdro_bench.runs.behaviour import REVISION, changes_since
 from wdro_bench.runs.folder import RunFolder, find_runs
 from wdro_bench.runs.identity import digest, folder_name
 

@@ -12,14 +12,14 @@ from wdro_bench.errors import ChangedModelError, RunError, UserError
 from wdro_bench.evaluation.conditions import measure, with_measurement
 from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.files import user_path
+from wdro_bench.launch.plan import Job
 from wdro_bench.models.wrappers import FromUnitRange, as_tested
 from wdro_bench.records import CLEAN, Result, Run
 from wdro_bench.runs.checkpoint import is_checkpoint_of, load_checkpoint
 from wdro_bench.runs.folder import RunFolder, find_runs
-from wdro_bench.runs.plan import Job
-from wdro_bench.runs.signals import Stop
+from wdro_bench.runs.network import fixed_outputs, frozen_weights, rebuilt
 from wdro_bench.runs.stored import stored_config
-from wdro_bench.training.saved import fixed_outputs, frozen_weights, rebuilt
+from wdro_bench.training.signals import Stop
 
 CPU = torch.device("cpu")
 ROUNDING = 2e-3

@@ -15,10 +15,10 @@ from wdro_bench.data.dataset import Indices
 from wdro_bench.errors import RunError
 from wdro_bench.evaluation.evaluator import Scores
 from wdro_bench.files import replace_file
+from wdro_bench.launch.plan import Job
 from wdro_bench.records import Execution, Measurement, Result, Run
 from wdro_bench.runs import metrics, provenance
 from wdro_bench.runs.checkpoint import is_checkpoint_of, save_checkpoint
-from wdro_bench.runs.plan import Job
 from wdro_bench.runs.tensorboard import Board
 
 

@@ -1,1 +1,1 @@
-"""The training step, the engines that run it, and the trainer."""
+"""The training loop, its step, and the optimisers and schedules."""

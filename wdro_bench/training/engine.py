@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.models.layers import has_fast_layers
+from wdro_bench.fast.layers import has_fast_layers
+from wdro_bench.hardware import hardware_name, has_bfloat16
 from wdro_bench.records import Execution
-from wdro_bench.training.hardware import hardware_name, has_bfloat16
 
 # Compiling and a step both take time in proportion to the depth, so the break-even point is
 # much the same for every network. A GPU step costs the same whatever the batch size.

@@ -11,20 +11,20 @@ from torch import Tensor, nn
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
 from wdro_bench.errors import RunError
+from wdro_bench.fast.compiler import compiled_step
+from wdro_bench.fast.cuda_graph import graphed_step
+from wdro_bench.fast.layers import set_norm_decay, use_fast_layers
+from wdro_bench.faults import first_line, is_out_of_memory
+from wdro_bench.hardware import full_float32, prepare_process, wait_for
 from wdro_bench.models.build import build_model
-from wdro_bench.models.layers import set_norm_decay, use_fast_layers
 from wdro_bench.objective.build import build_objective
 from wdro_bench.objective.derivatives import refuse_autocast
 from wdro_bench.records import TRAINING_COLUMNS, Execution, Route
+from wdro_bench.runs.attributes import Attributes, has_tensor, restore
+from wdro_bench.runs.network import Weights, frozen_weights, load_network, load_tensors, rebuilt
 from wdro_bench.seeds import seeded
-from wdro_bench.training.attributes import Attributes, has_tensor, restore
-from wdro_bench.training.compiler import compiled_step
-from wdro_bench.training.cuda_graph import graphed_step
 from wdro_bench.training.engine import settle
-from wdro_bench.training.faults import first_line, is_out_of_memory
 from wdro_bench.training.feeder import Feeder
-from wdro_bench.training.hardware import full_float32, prepare_process, wait_for
-from wdro_bench.training.saved import Weights, frozen_weights, load_network, load_tensors, rebuilt
 from wdro_bench.training.step import VECTORS, Example, Learner, StepFunction
 
 

@@ -1,0 +1,1 @@
+"""Timing our steps beside stock PyTorch's."""

@@ -1,0 +1,43 @@
+"""A training step written the usual way in PyTorch: the baseline for `wdro-bench bench`."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from wdro_bench.hardware import has_bfloat16
+
+
+def stock_step(
+    model: nn.Module, images: torch.Tensor, labels: torch.Tensor, gamma: float | None, tuned: bool
+) -> tuple[Callable[[], None], str]:
+    """Steps on one fixed batch, and how. `tuned` turns on every stock switch that helps.
+
+    With a penalty those do not include autocast, which loses its gradient, or `torch.compile`,
+    which cannot differentiate twice. Nor do they include a bfloat16 that would be emulated.
+    """
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    model = model.to(images.device, memory_format=layout)  # type: ignore[call-overload]
+    images = images.contiguous(memory_format=layout).requires_grad_(bool(gamma))
+    weights = list(model.parameters())
+    averages = [weight.detach().clone() for weight in weights]
+    adam = torch.optim.Adam(weights, 0.002, fused=tuned or None)
+    compiled = tuned and not gamma
+    mixed = compiled and has_bfloat16(images.device)
+    mode = "reduce-overhead" if images.is_cuda else None  # CUDA graphs
+    classify = torch.compile(model, mode=mode) if compiled else model
+
+    def step() -> None:
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
+            loss = F.cross_entropy(classify(images), labels)
+        if gamma:
+            (gradient,) = torch.autograd.grad(loss, images, create_graph=True)
+            loss = loss + gamma * len(images) * gradient.square().sum()
+        adam.zero_grad()
+        loss.backward(inputs=weights)
+        adam.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(averages, weights, 0.001)
+
+    return step, ("bf16" if mixed else "fp32") + ", compiled" * compiled

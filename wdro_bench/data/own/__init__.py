@@ -1,0 +1,1 @@
+"""The user's own images, as arrays or as files in folders."""

@@ -1,0 +1,1 @@
+"""The fast engine: second derivatives, tracing, compiling and CUDA graphs."""

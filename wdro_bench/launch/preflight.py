@@ -1,0 +1,54 @@
+"""Finds the mistakes that only show once the data is loaded or torch is imported."""
+
+from collections.abc import Sequence
+
+from wdro_bench.config.shifts import CORRUPTED
+from wdro_bench.data import Dataset, load
+from wdro_bench.data.cifar.corrupted import load_corrupted
+from wdro_bench.errors import UserError, require
+from wdro_bench.launch.plan import Job
+from wdro_bench.records import SEARCHES, Result
+from wdro_bench.runs.status import survey
+
+
+def check_jobs(jobs: Sequence[Job]) -> dict[str, tuple[int, ...]]:
+    """Raises a UserError, so that a sweep stops before it trains.
+
+    Downloads what is missing, and gives the shape of each data set's images by fingerprint.
+    """
+    shapes = {}
+    if any(job.config.tensorboard for job in jobs):
+        require("tensorboard", "tensorboard")
+    for source in dict.fromkeys(job.config.source for job in jobs):
+        data = load(source)
+        shapes[data.record.fingerprint] = data.train_images.shape[1:]
+        mine = [job for job in jobs if job.config.source == source]
+        configs = [job.config for job in mine]
+        if any(job.data.fingerprint != data.record.fingerprint for job in mine):
+            raise UserError(f"the {data.record.name} data here is not what these runs trained on")
+        for config in {(c.train_size, c.validation_size): c for c in configs}.values():
+            config.split(data)
+        for shift in {c.shift for job in mine for c in job.conditions}:
+            if shift.startswith(CORRUPTED):
+                load_corrupted(source, shift.partition(".")[2], 1, data.test_labels)
+        if own := [job for job in mine if job.config.has_own_code]:
+            _check_own_code(own, data)
+    return shapes
+
+
+def _check_own_code(jobs: Sequence[Job], data: Dataset) -> None:
+    """Once for each kind of run: a strength or a seed makes no difference to what can work."""
+    from wdro_bench.launch.rehearsal import check_attackable, rehearse  # imports torch
+
+    to_train, to_attack = {}, {}
+    for job in jobs:
+        config, record = job.config, survey(job.folder).record
+        if not isinstance(record, Result):
+            pieces = config.method.penalty, config.method.perturbation
+            to_train[repr((config.model, [getattr(p, "target", p) for p in pieces]))] = job
+        elif any(condition.shift in SEARCHES for condition in job.unmeasured(record)):
+            to_attack[repr(config.model)] = job, record
+    for job in to_train.values():
+        rehearse(job, data)
+    for job, record in to_attack.values():
+        check_attackable(job, record, data)
