@@ -90,7 +90,8 @@ test: $(INSTALLED_DEV) ## Run the tests
 test-slow: $(INSTALLED_DEV) ## Run the tests that take minutes each
 	$(BIN)/python -m pytest -q -m slow
 
-lint: $(INSTALLED_DEV) ## Run ruff and mypy
+lint: $(INSTALLED_DEV) ## Run ruff, mypy and the check of imports' direction
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
+	$(BIN)/lint-imports --no-cache

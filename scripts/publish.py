@@ -14,7 +14,7 @@ from wdro_bench import cli
 from wdro_bench.errors import UserError
 from wdro_bench.files import user_path
 from wdro_bench.runs.folder import find_runs
-from wdro_bench.runs.status import survey
+from wdro_bench.runs.status import status_of
 
 
 def copy_runs(root: Path, copy: Path) -> None:
@@ -22,7 +22,7 @@ def copy_runs(root: Path, copy: Path) -> None:
     if not (folders := find_runs(root)):
         raise UserError(f"there are no runs in {root}")
     for folder in folders:
-        if (state := survey(folder).state) not in ("finished", "stopped"):
+        if (state := status_of(folder).state) not in ("finished", "stopped"):
             raise UserError(f"{folder.path} is {state}. Finish that run, or move it away.")
         ignore = shutil.ignore_patterns(folder.checkpoint.name, ".*")
         shutil.copytree(folder.path, copy / folder.path.relative_to(root), ignore=ignore)

@@ -6,7 +6,16 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Imported on first use: pandas and torch would slow every command's start.
-_LAZY = {"load_results": "wdro_bench.report.results", "load_model": "wdro_bench.runs.finished"}
+_LAZY = {
+    **dict.fromkeys(["train", "sweep", "evaluate", "TrainedRun"], "wdro_bench.api"),
+    **dict.fromkeys(["UserError", "RunError"], "wdro_bench.errors"),
+    "load_results": "wdro_bench.report.results",
+    "load_model": "wdro_bench.runs.finished",
+}
+
+
+def __dir__() -> list[str]:
+    return [*_LAZY, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,10 @@ class RunError(RuntimeError):
     """A run cannot go on, or its files are damaged: exit status 1."""
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal stopped the work, and the runs are saved: exit status 128 plus its number."""
+
+
 class ChangedModelError(RunError):
     """A run's network, built again, is not the one that it trained."""
 

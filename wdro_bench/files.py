@@ -1,6 +1,7 @@
 """Paths as typed, and writing that a crash or a full disk cannot leave half done."""
 
 import os
+import shlex
 from pathlib import Path
 
 
@@ -20,6 +21,16 @@ def replace_file(path: Path, content: bytes | str) -> None:
 def file_in_the_way(folder: Path) -> Path | None:
     """The file, at `folder` or above it, that keeps it from being made."""
     return next((p for p in (folder, *folder.parents) if p.exists() and not p.is_dir()), None)
+
+
+def user_cache() -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("wdro-bench")
+
+
+def pasteable(path: Path) -> str:
+    return shlex.quote(str(path))
 
 
 def user_path(typed: str | os.PathLike[str]) -> Path:

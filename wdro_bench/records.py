@@ -6,26 +6,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
+from wdro_bench.config.recipe import recipe_steps
+from wdro_bench.config.registry import built_ins
+
 FORMAT = 2
 FORMATS = range(1, FORMAT + 1)
 SALT_PEPPER = "salt_pepper"
 SOURCE_DIGEST = ".source_digest"
 """Ends the key of a digest of the file that defines a `_target_`."""
-PAPER_RECIPE, PAPER_BATCH, PAPER_CROP = "paper", 64, 4
-RECIPE_KEYS = ("optimiser", "schedule", "batch_size", "lr", "image_share")
 TRAINING_COLUMNS = ("loss", "penalty", "gradient_norm", "radius", "perturbation_size")
 
 DIVERGED_LOSS = 50
-SEARCHES = ("fgsm_linf", "fgsm_l2", "pgd_linf", "pgd_l2", "worst_case")
-"""The shifts that follow the model's gradient, and whose level only limits how far."""
-REVISIONS = dict.fromkeys(SEARCHES, 2)
-"""Raise a shift's when its numbers change. Older ones are then measured again, never averaged."""
 
 Setting = str | int | float | bool
 Route = Literal["compilation", "CUDA graphs"]
 """A way to speed up a step, which a run can do without."""
 Behaviour = dict[str, str | list[float]]
-"""What each part of a run's code did on fixed inputs. See `behaviour.py`."""
+"""What each part of a run's code did on fixed inputs. See `runs/behaviour.py`."""
 
 
 class Record(BaseModel):
@@ -63,6 +60,17 @@ class Condition(Record):
     """None: the noise follows the run's seed. Always None at level 0."""
     split: Literal["test", "validation"] = "test"
 
+    @property
+    def is_search(self) -> bool:
+        """Whether the shift follows the model's gradient, and its level only limits how far."""
+        return bool((shift := built_ins("shift").get(self.shift)) and shift.takes("evaluator"))
+
+    @property
+    def revision(self) -> int:
+        """Measurements of an older one are made again, and never averaged with newer ones."""
+        shift = built_ins("shift").get(self.shift)
+        return int(shift.facts.get("revision", 1)) if shift else 1
+
 
 CLEAN = Condition(level=0)
 
@@ -78,7 +86,7 @@ class Measurement(Record):
 
     @property
     def superseded(self) -> bool:
-        return self.revision < REVISIONS.get(self.condition.shift, 1)
+        return self.revision < self.condition.revision
 
 
 class Run(Record):
@@ -134,11 +142,6 @@ class Result(Run):
 
 def run_name(settings: dict[str, Setting]) -> str:
     return "{method} on {dataset} ({train_size}), {model}, seed {seed}".format_map(settings)
-
-
-def recipe_steps(steps: int, batch_size: int, image_share: float | None) -> int:
-    """`steps`, or as many as see that share of the images in `steps` of the paper's batches."""
-    return max(1, round(image_share * steps * PAPER_BATCH / batch_size)) if image_share else steps
 
 
 def total_steps(settings: Mapping[str, Any]) -> int:

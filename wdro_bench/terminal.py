@@ -25,3 +25,13 @@ def outlive_terminal() -> None:
         if os.name == "posix" and stream is getattr(sys, f"__{name}__") and stream is not None:
             buffer = io.BufferedWriter(_Descriptor(stream.fileno(), "w", closefd=False))
             setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, "replace", None, True))
+
+
+def prepare_command() -> None:
+    """For a process that is ours alone."""
+    outlive_terminal()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    # OpenMP's threads would spin for milliseconds between operations. With anything else
+    # running on the same cores, that makes a step many times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")

@@ -1,4 +1,1 @@
 name: cifar10
-mirror: false
-flip: true
-crop: 4

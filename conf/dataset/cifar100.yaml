@@ -1,4 +1,1 @@
 name: cifar100
-mirror: false
-flip: true
-crop: 4

@@ -1,5 +1,4 @@
 # A folder of images by class, or an .npz file. See docs/data.md.
 name: own
-path: null
 flip: false
 crop: auto

@@ -1,4 +1,2 @@
 # Drawn 32x32 images in ten classes, built in: for demos and tests.
 name: shapes
-flip: true
-crop: 4

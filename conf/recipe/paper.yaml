@@ -1,6 +1,2 @@
-# The paper's training. It also gives any value that another recipe leaves out.
-optimiser: adam
-schedule: constant
-batch_size: 64
-lr: 0.002
-image_share: null
+# The paper's training: Adam at a constant lr, on batches of 64. These are the settings' defaults.
+defaults: [at_their_defaults]

@@ -11,8 +11,10 @@ from tests import tiny
 from wdro_bench.config.compose import compose_runs
 from wdro_bench.data.augment import take_batch
 from wdro_bench.data.batches import BatchPlan
-from wdro_bench.data.noise import corrupt, salt_and_pepper
+from wdro_bench.evaluation.noise import corrupt
+from wdro_bench.objective import Objective
 from wdro_bench.training.feeder import Feeder
+from wdro_bench.training.step import Learner
 
 
 @given(
@@ -45,12 +47,12 @@ def test_augmentation_is_a_flip_then_a_crop_of_the_reflected_padding():
 
 def test_salt_and_pepper_sets_single_values_to_either_end():
     grey = np.full((1200, 32, 32, 3), 128, np.uint8)
-    noisy = salt_and_pepper(grey, 0.01, seed=1)
+    noisy = corrupt(grey, "salt_pepper", 0.01, seed=1)
     assert (noisy == 0).mean() == pytest.approx(0.005, rel=0.03)
     assert (noisy == 255).mean() == pytest.approx(0.005, rel=0.03)
     assert (noisy != 128).any(3).mean() == pytest.approx(1 - 0.99**3, rel=0.03)
-    assert np.array_equal(noisy, salt_and_pepper(grey, 0.01, seed=1))
-    assert not np.array_equal(noisy, salt_and_pepper(grey, 0.01, seed=2))
+    assert np.array_equal(noisy, corrupt(grey, "salt_pepper", 0.01, seed=1))
+    assert not np.array_equal(noisy, corrupt(grey, "salt_pepper", 0.01, seed=2))
     assert (grey == 128).all()
 
 
@@ -82,7 +84,8 @@ def test_the_other_corruptions_have_the_stated_levels():
 )
 def test_own_images_are_shifted_in_proportion_and_mirrored_on_request(words, shifts, mirrored):
     (config,) = compose_runs(tiny.words("batch_size=500", *words))
-    plan = Feeder(config, np.arange(3), (16, 16, 3), None, torch.device("cpu"))[0].plan
+    learner = Learner(torch.nn.Linear(1, 1), Objective(3), channels_last=False)
+    plan = Feeder(config, np.arange(3), (16, 16, 3), learner, torch.device("cpu"))[0].plan
     middle_row, columns = plan[:, 1 + 8], plan[:, 1 + 16 :]
     assert len(middle_row.unique()) == shifts
     assert (columns[:, 8] < columns[:, 7]).any() == mirrored

@@ -14,14 +14,19 @@ from torch import nn
 
 import wdro_bench
 from tests import tiny
-from wdro_bench.evaluation.attacks import make_attack
-from wdro_bench.evaluation.conditions import Outcome, with_measurement
+from wdro_bench.config.registry import built_ins
+from wdro_bench.evaluation.conditions import with_measurement
 from wdro_bench.evaluation.evaluator import Evaluator
-from wdro_bench.evaluation.worst_case import worst_shift
+from wdro_bench.evaluation.worst_case import worst_case
 from wdro_bench.models.wrappers import MedianFilter
 from wdro_bench.records import Condition
 
 CPU = torch.device("cpu")
+
+
+def searched(name, evaluator, images, labels, level):
+    offered = {"images": images, "labels": labels, "level": level, "rng": np.random.default_rng(0)}
+    return built_ins("shift")[name].call(evaluator=evaluator, **offered)
 
 
 @pytest.fixture
@@ -42,9 +47,7 @@ def linear():
 )
 def test_attacks_reach_a_linear_models_exact_worst_case(linear, name, size, dual):
     evaluator, images, labels, theta, margins = linear
-    scores = evaluator.scores(
-        images, labels, attack=make_attack(name, size, np.random.default_rng(0))
-    )
+    scores = searched(name, evaluator, images, labels, size)
     worst = margins - 2 * size * np.linalg.norm(theta, dual)
     # From a random start on the sphere, ℓ2 steps only approach the best direction.
     tolerance = 5e-3 if name == "pgd_l2" else 1e-5
@@ -57,7 +60,8 @@ def test_the_worst_shift_of_a_linear_model(linear):
 
     evaluator, images, labels, theta, margins = linear
     images, labels, margins, length = images[:20], labels[:20], margins[:20], np.linalg.norm(theta)
-    scores, predicted = worst_shift(evaluator, images, labels, radius=1)
+    scores = worst_case(evaluator, images, labels, 1)
+    predicted = scores.predicted_loss
     slopes = length / (1 + np.exp(margins))
     assert predicted == pytest.approx(
         np.logaddexp(0, -margins).mean() + math.sqrt(np.mean(slopes**2))
@@ -148,10 +152,9 @@ def test_attacks_are_not_blinded_by_a_saturated_loss(linear, name):
     images, labels, margins = (array[margins > 0.02] for array in (images, labels, margins))
     size, dual = (0.03, 1) if "linf" in name else (0.15, 2)
     if name == "worst_case":
-        scores, _ = worst_shift(evaluator, images, labels, radius=2 * size)
+        scores = worst_case(evaluator, images, labels, 2 * size)
     else:
-        attack = make_attack(name, size, np.random.default_rng(0))
-        scores = evaluator.scores(images, labels, attack=attack)
+        scores = searched(name, evaluator, images, labels, size)
     exact = 100 * np.mean(margins > 2 * size * np.linalg.norm(theta, dual))
     assert 0 < exact < 70 and scores.accuracy == pytest.approx(exact, abs=2 * (name == "pgd_l2"))
 
@@ -170,9 +173,8 @@ def test_a_larger_attack_never_reports_a_higher_accuracy(sizes):
     images = np.full((4, 2, 2, 1), 128, np.uint8)
     images[0] = 153  # wrong already, and right after any long step
     for size in sizes:
-        attack = make_attack("fgsm_linf", size, None)
-        scores = evaluator.scores(images, np.zeros(4, np.int64), attack=attack)
-        new = Outcome(scores).measurement(Condition(shift="fgsm_linf", level=size))
+        scores = searched("fgsm_linf", evaluator, images, np.zeros(4, np.int64), size)
+        new = scores.measurement(Condition(shift="fgsm_linf", level=size))
         measured = with_measurement(measured, new)
     assert {m.condition.level: m.accuracy for m in measured} == {0.01: 75, 0.1: 0, 0.4: 0}
 

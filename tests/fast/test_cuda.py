@@ -8,6 +8,7 @@ import torch
 from tests import tiny
 from wdro_bench.config.compose import compose_runs
 from wdro_bench.data import load
+from wdro_bench.training.acceleration import accelerate
 from wdro_bench.training.trainer import Trainer
 
 pytestmark = pytest.mark.cuda
@@ -30,7 +31,7 @@ def trainer_for(*words):
 def test_warm_up_and_capture_leave_no_update(compiled):
     trainer = trainer_for(f"compile={compiled}", "gpu.deterministic=false")
     before = trainer.state_dict()
-    trainer.accelerate(pytest.fail)
+    accelerate(trainer, pytest.fail)
     torch.testing.assert_close(trainer.state_dict(), before, rtol=0, atol=0)
 
 
@@ -40,7 +41,7 @@ def test_every_replay_sees_fresh_crops_and_mixup_weights(compiled):
     sizes = []
     for words in ([f"compile={compiled}"], ["gpu.graphs=false"]):
         trainer = trainer_for("gpu.deterministic=false", *words)
-        trainer.accelerate(pytest.fail)
+        accelerate(trainer, pytest.fail)
         for _ in range(150):  # more than two blocks of the feed
             trainer.step()
         sizes.append([row[-1] for row in trainer.read_log()])
@@ -54,7 +55,7 @@ def test_graphs_of_one_compilation_do_not_disturb_each_other():
         for seed in seeds:
             with torch.cuda.stream(stream := torch.cuda.Stream()):
                 trainer = trainer_for("compile=true", f"seed={seed}")
-                trainer.accelerate(pytest.fail)
+                accelerate(trainer, pytest.fail)
             runs.append((stream, trainer))
         for stream, trainer in runs * 100:
             with torch.cuda.stream(stream):
@@ -67,7 +68,7 @@ def test_graphs_of_one_compilation_do_not_disturb_each_other():
 
 def test_steps_never_wait_for_the_device():
     trainer = trainer_for()
-    trainer.accelerate(pytest.fail)
+    accelerate(trainer, pytest.fail)
     torch.cuda.set_sync_debug_mode("error")
     try:
         for _ in range(150):

@@ -9,18 +9,19 @@ from tests import tiny
 from wdro_bench.bench import stock
 from wdro_bench.config.compose import compose_runs
 from wdro_bench.data import load
-from wdro_bench.fast import compiler
 from wdro_bench.hardware import has_bfloat16
 from wdro_bench.models import WideResNet, use_fast_layers
 from wdro_bench.models.resnet import small_resnet
 from wdro_bench.objective import Objective, SquaredGradient, VirtualAdversarial
+from wdro_bench.training import acceleration
+from wdro_bench.training.acceleration import accelerate
 from wdro_bench.training.trainer import Trainer
 
 
 def trainer_for(device, *words):
     (config,) = compose_runs(["dataset=shapes", "compile=false", *words])
     trainer = Trainer(config, load(config.source), device)
-    trainer.accelerate(pytest.fail)
+    accelerate(trainer, pytest.fail)
     return trainer
 
 
@@ -68,10 +69,10 @@ def test_the_penalty_gradient_survives_the_default_precision(device, words):
 def test_compiled_float32_follows_the_reference_and_is_shared_between_runs(device):
     small = "model=wrn10_1", "method=wdro_mix", "batch_size=8", "precision=fp32"
     trainer_for(device, *small, "compile=true")
-    compilations = len(compiler._compiled)
+    compilations = len(acceleration._known)
     other = "seed=2", "train_size=500", "method.gamma=0.5", "steps=40", "lr=0.001"
     compiled = trainer_for(device, *small, *other, "compile=true")
-    assert len(compiler._compiled) == compilations
+    assert len(acceleration._known) == compilations
     reference = trainer_for(device, *small, *other, "engine=reference")
     compiled.step()
     reference.step()
@@ -162,7 +163,7 @@ def test_a_step_that_is_compiled_wrongly_is_not_used(cli, monkeypatch):
         return step
 
     monkeypatch.setattr("torch._inductor.standalone_compile", miscompile)
-    monkeypatch.setattr(compiler, "_compiled", {})
+    monkeypatch.setattr(acceleration, "_known", {})
     out = cli("train", *tiny.words("compile=true")).out
     assert "Training without compilation" in out and "away from the uncompiled one" in out
     cli("train", *tiny.words("compile=false", "runs_dir=plain"))
@@ -181,7 +182,7 @@ def test_a_compiled_step_is_shared_only_where_a_module_says_so():
         trainer = trainer_for(torch.device("cpu"), "model=wrn10_1", "method=wdro_mix")
         path, _, attribute = name.rpartition(".")
         setattr(trainer.learner.get_submodule(path), attribute, value)
-        return compiler._kind(trainer.learner, [], "cpu")
+        return acceleration._kind(trainer.learner, [], "cpu")
 
     for name in "network.bn.momentum", "objective.perturbation.alpha":
         assert kind(name, 0.1) == kind(name, 0.2)

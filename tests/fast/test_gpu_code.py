@@ -7,9 +7,12 @@ from torch.utils._pytree import tree_leaves
 
 from tests import tiny
 from wdro_bench.config.compose import compose_runs
-from wdro_bench.config.library import Library
+from wdro_bench.config.files import ConfigFiles
+from wdro_bench.config.registry import built_ins
 from wdro_bench.data import load
 from wdro_bench.fast import compiler, fusion
+from wdro_bench.training import acceleration
+from wdro_bench.training.acceleration import accelerate
 from wdro_bench.training.step import Feed
 from wdro_bench.training.trainer import Trainer
 
@@ -27,6 +30,15 @@ def example(trainer):
     return trainer.images, trainer.labels, trainer.feeder[0]
 
 
+def traced(trainer):
+    def step(*state):
+        named = dict(zip(trainer.state, state, strict=True))
+        return [trainer.learner.step(named, *given)]
+
+    given = example(trainer)
+    return compiler.traced(step, [*trainer.state.values()], trainer.tuned_for)
+
+
 def worst_error(trainer, *words):
     """Of any weight's gradient, against stock autograd's."""
     reference = trainer_for(*words, "engine=reference")
@@ -38,11 +50,11 @@ def worst_error(trainer, *words):
 
 
 def compiled_error(monkeypatch, *words):
-    monkeypatch.setattr(compiler, "_compiled", {})
-    monkeypatch.setattr(compiler, "_verify", lambda *_: None)  # this test is the judge
+    monkeypatch.setattr(acceleration, "_known", {})
+    monkeypatch.setattr(acceleration, "_verify", lambda *_: None)  # this test is the judge
     monkeypatch.delitem(fusion.OPTIONS["cuda"], "combo_kernels")  # which only Triton can make
     trainer = trainer_for(*words, "compile=true")
-    trainer.accelerate(pytest.fail)
+    accelerate(trainer, pytest.fail)
     return worst_error(trainer, *words)
 
 
@@ -70,7 +82,7 @@ def test_no_strided_view_is_taken_of_part_of_a_vector(monkeypatch):
 
     def offsets():
         trainer = trainer_for("method=wdro")
-        module = compiler.traced(trainer.learner, trainer.state, example(trainer), "cuda")
+        module = traced(trainer)
         views = module.graph.find_nodes(
             op="call_function", target=torch.ops.aten.as_strided.default
         )
@@ -84,7 +96,7 @@ def test_no_strided_view_is_taken_of_part_of_a_vector(monkeypatch):
 def test_the_parameter_alone_chooses_the_graph():
     def operations(tuned_for):
         trainer = trainer_for("method=erm", tuned_for=tuned_for)
-        module = compiler.traced(trainer.learner, trainer.state, example(trainer), tuned_for)
+        module = traced(trainer)
         return {node.target for node in module.graph.nodes}
 
     assert torch.ops.aten._foreach_mul.Scalar in operations("cuda") - operations("cpu")
@@ -109,7 +121,11 @@ def step_without_values(trainer):
 
 
 @pytest.mark.parametrize(
-    "words", [*(f"method={name}" for name in Library().groups["method"]), "recipe=fast"]
+    "words",
+    [
+        *(f"method={name}" for name in ConfigFiles().groups["method"]),
+        *(f"optimiser={name}" for name in built_ins("optimiser")),
+    ],
 )
 def test_a_step_that_will_be_captured_never_needs_the_host(words):
     assert step_without_values(trainer_for(words, "precision=bf16")).shape == (5,)
@@ -152,8 +168,8 @@ def test_without_memory_for_the_whole_batch_the_check_takes_a_part(monkeypatch, 
 
     trainer.learner.network.fc.register_forward_pre_hook(short_of_memory)
     monkeypatch.setattr("torch._inductor.standalone_compile", interpreted(offset))
-    monkeypatch.setattr(compiler, "_compiled", {})
-    trainer.accelerate(said.append)
+    monkeypatch.setattr(acceleration, "_known", {})
+    accelerate(trainer, said.append)
     assert trainer.execution.compiled == used
     assert used or "away from the uncompiled one" in said[0]
 
@@ -161,6 +177,6 @@ def test_without_memory_for_the_whole_batch_the_check_takes_a_part(monkeypatch, 
 def test_a_capture_that_fails_costs_only_speed():
     """There is nothing to capture on a CPU."""
     trainer, said = trainer_for("gpu.graphs=true", "compile=false"), []
-    trainer.accelerate(said.append)
+    accelerate(trainer, said.append)
     assert len(said) == 1 and "Training without CUDA graphs, which failed" in said[0]
     assert worst_error(trainer) <= 1e-2

@@ -124,7 +124,7 @@ def test_a_compiler_that_ends_its_worker_is_left_out(faulty):
 )
 def test_runs_that_do_not_fit_together_train_in_turn(monkeypatch, error):
     jobs, step = plan(compose_runs(tiny.words("seed=1,2", "steps=3", "noise=0.01"))), Trainer.step
-    worker = Worker(jobs, "cpu", 2, "", lambda _: None, Stop())
+    worker = Worker(jobs, "cpu", 2, lambda _: None, Stop())
 
     def crowded(trainer):
         if len(worker._busy()) > 1:
@@ -152,7 +152,7 @@ def test_an_error_in_every_run_stops_the_sweep_early(cli, faulty, when, tried, d
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_a_gpu_that_cannot_be_used_is_left_out():
     jobs, events = plan(compose_runs(tiny.words("seed=1,2", "steps=2"))), []
-    supervisor.Supervisor(jobs, ["cuda:0", "cpu"], "", events.append, Stop()).run()
+    supervisor.Supervisor(jobs, ["cuda:0", "cpu"], events.append, Stop()).run()
     assert finished() == 2 and any("Leaving out a GPU" in event.text for event in events)
 
 

@@ -18,6 +18,7 @@ from wdro_bench.config.compose import compose_runs
 from wdro_bench.launch.plan import plan
 from wdro_bench.launch.supervisor import Supervisor
 from wdro_bench.launch.worker import Worker
+from wdro_bench.observe import behaviour_of
 from wdro_bench.training import loop as session
 from wdro_bench.training.signals import Stop
 from wdro_bench.training.trainer import Trainer
@@ -138,7 +139,7 @@ def test_one_diverging_run_does_not_stop_the_others(cli):
 def test_a_run_that_fails_for_one_worker_is_not_tried_by_the_next():
     jobs = plan(compose_runs(tiny.words("method.weight_decay=0", "lr=1e30,0.002")))
     events = []
-    Supervisor(jobs, ["cpu", "cpu"], "", events.append, Stop()).run()
+    Supervisor(jobs, ["cpu", "cpu"], events.append, Stop()).run()
     ends = {(event.job, event.kind) for event in events if event.kind in ("done", "failed")}
     assert ends == {(jobs[0].id, "failed"), (jobs[1].id, "done")}
     assert sum(event.kind == "claimed" for event in events) == 2
@@ -241,11 +242,11 @@ def test_runs_that_share_a_device_are_charged_by_their_own_cost(monkeypatch):
     monkeypatch.setattr(session.time, "perf_counter", lambda: now[0])
     monkeypatch.setattr(session, "wait_for", wait)
     jobs = plan(compose_runs(tiny.words("method=erm,wdro", "steps=50")))
-    assert all(job.behaviour for job in jobs)  # observing them takes steps too
+    assert all(behaviour_of(job) for job in jobs)  # observing them takes steps too
     monkeypatch.setattr(
         Trainer, "step", lambda t: queued.append(1 + bool(t.config.method.penalty)) or step(t)
     )
     monkeypatch.setattr(Trainer, "read_log", lambda t: wait() or read_log(t))
-    Worker(jobs, "cpu", 2, "", lambda _: None, Stop()).run()
+    Worker(jobs, "cpu", 2, lambda _: None, Stop()).run()
     seconds = [job.folder.read().train_seconds for job in jobs]
     assert seconds == pytest.approx([50, 100], abs=2)

@@ -164,11 +164,3 @@ def test_a_penalty_keeps_its_state_across_steps_and_pauses(cli):
         assert cli("train", "--config-dir", "docs/examples", *words).status == 0
     rows = tiny.log_rows(tiny.only_folder())
     assert [row["penalty"] for row in rows if row["loss"]] == ["1", "2", "3", "4"]
-
-
-@pytest.mark.parametrize("model", ["resnet18", "resnet50"])
-def test_torchvisions_resnets_train_on_grey_images_with_the_fast_layers(cli, model):
-    tiny.need_torchvision()
-    tiny.write_data("tiny.npz", channels=1)
-    status, out, _ = cli("train", *tiny.words(f"model={model}", "steps=1", "noise=0.01"))
-    assert status == 0 and ": fast" in out

@@ -8,7 +8,7 @@ from scipy import stats
 
 from tests import tiny
 from tests.fake_runs import read_table, write_cell, write_gradients, write_run
-from wdro_bench.data.noise import corrupt
+from wdro_bench.evaluation.noise import corrupt
 
 REPORT = Path("runs/report")
 

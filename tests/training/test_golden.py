@@ -13,7 +13,7 @@ from wdro_bench.hardware import full_float32
 from wdro_bench.models.wide_resnet import WideResNet
 from wdro_bench.objective import Mixup, Objective, SquaredGradient
 from wdro_bench.objective.ascent import loss_gradient
-from wdro_bench.training.step import Learner, rates
+from wdro_bench.training.step import Learner
 
 CASES = sorted((Path(__file__).parents[1] / "golden").glob("*.npz"))
 
@@ -83,7 +83,8 @@ def test_golden_training(path, method, engine, device):
 
     def update(learner, state, step):
         x, y, draws = batches[step - 1]
-        numbers = rates(step, config["lr"], settings["weight_decay"], config["ema_decay"])
+        lr, pull = config["lr"], 1 - config["ema_decay"]
+        numbers = learner.optimiser.step_size(lr, step), lr, lr * settings["weight_decay"], pull
         return learner.update(state, x, y.long(), draws.float(), torch.tensor(numbers).to(device))
 
     def first_gradient(gamma):

@@ -94,6 +94,6 @@ def test_a_worker_refuses_code_that_was_edited_after_the_plan():
     _, folder, *words = write_idea("penalty", "g.abs().sum()")
     jobs, events = plan(compose_runs(words, [Path(folder)])), []
     write_idea("penalty", "g.abs().mean()")
-    Worker(jobs, "cpu", 1, "", events.append, Stop()).run()
+    Worker(jobs, "cpu", 1, events.append, Stop()).run()
     assert events[-1].kind == "failed" and "idea.py was edited" in events[-1].text
     assert not tiny.folders()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests import tiny
 from tests.fake_runs import read_table
-from wdro_bench.training.muon import orthogonalise
+from wdro_bench.training.optimisers import orthogonalise
 
 REPORT = Path("runs/report")
 

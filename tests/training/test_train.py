@@ -9,9 +9,9 @@ import torch
 import yaml
 
 from tests import tiny
-from wdro_bench.config.library import Library
+from wdro_bench.config.files import ConfigFiles
 
-METHODS = sorted(Library().groups["method"])
+METHODS = sorted(ConfigFiles().groups["method"])
 
 
 def test_a_run_learns_and_records_how_it_was_made(cli):

@@ -59,13 +59,13 @@ def time_training(config: RunConfig, device: str, runs: int, seconds: float) -> 
                 raise SystemExit(f"the benchmark's run failed: {event.text}")
             if event.kind == "progress" and event.job == jobs[0].id and not stop.signals:
                 marks.append((time.perf_counter(), event.step))
-                if len(marks) > 1 and marks[-1][0] - marks[0][0] >= seconds:
+                if event.step > marks[0][1] and marks[-1][0] - marks[0][0] >= seconds:
                     stop.signals.append(signal.SIGTERM)
 
-        Worker(jobs, device, runs, "", listen, stop).run()
+        Worker(jobs, device, runs, listen, stop).run()
         saving = time.perf_counter() - marks[-1][0] if stop.signals else 0
         record = jobs[0].folder.read()
-    if len(marks) < 2 or not record:
+    if not marks or marks[0][1] == marks[-1][1] or not record:
         raise RunError(f"steps={config.steps} is too short a run to time")
     (first, first_step), (last, last_step) = marks[0], marks[-1]
     pace = (last - first) / (last_step - first_step) / runs
@@ -98,7 +98,9 @@ def time_stock(config: RunConfig, device: str, tuned: bool, seconds: float) -> T
         for array in (data.train_images, data.train_labels)
     )
     model = build_model(config.model, data.record.classes, pixels.shape[1:], config.seed)
-    step, how = stock_step(model, to_input(pixels), labels, config.method.gamma, tuned)
+    step, how = stock_step(
+        model, to_input(pixels), labels, getattr(config.method, "gamma", None), tuned
+    )
     step()
     started = time.perf_counter() - began
     return Timing(_pace(step, where, seconds), started, _peak_bytes(where), how)

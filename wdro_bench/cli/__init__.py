@@ -1,20 +1,21 @@
 """The `wdro-bench` command.
 
 Each sub-command is a module with `add_arguments(parser)` and `run(args) -> exit status`; its
-docstring is its help text. Heavy imports stay inside `run`, so that `--help` is instant.
+docstring is its help text, which its `epilog()` may add to. Heavy imports stay inside functions,
+so that `--help` is quick.
 """
 
 import argparse
 import importlib
-import io
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from wdro_bench import __version__
-from wdro_bench.errors import RunError, UserError, suggest
-from wdro_bench.terminal import outlive_terminal
+from wdro_bench.errors import RunError, Stopped, UserError, suggest
+from wdro_bench.terminal import prepare_command
 
 COMMANDS = {
     "train": "train one run",
@@ -62,17 +63,15 @@ def dispatch(words: Sequence[str]) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     command.add_arguments(parser)
-    args = parser.parse_intermixed_args(words[1:], argparse.Namespace(words=list(words)))
+    if {"-h", "--help"} & {*words} and hasattr(command, "epilog"):
+        parser.epilog = command.epilog()
+    args = parser.parse_intermixed_args(words[1:])
+    args.command = shlex.join(["wdro-bench", *words])
     return command.run(args)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    outlive_terminal()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace", line_buffering=True)
-    # OpenMP's threads would spin for milliseconds between operations. With anything else
-    # running on the same cores, that makes a step many times slower.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    prepare_command()
     try:
         return dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:
@@ -82,5 +81,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, RunError, OSError) as error:
         print(f"wdro-bench: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
+    except Stopped as stopped:
+        number, *failures = stopped.args
+        sys.stderr.writelines(f"{line}\n" for line in failures)
+        return int(128 + number)
     except KeyboardInterrupt:
         return 130

@@ -10,11 +10,9 @@ examples:
 """
 
 import argparse
-import multiprocessing
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
+from wdro_bench.apart import apart
 from wdro_bench.cli.options import add_settings
 from wdro_bench.durations import duration
 
@@ -24,21 +22,14 @@ if TYPE_CHECKING:
 
 DEFAULTS = ["dataset=shapes", "engine=fast,reference", "method=erm,wdro,mixup,wdro_mix"]
 ROW = "{:<12} {:<22} {:<15} {:>9} {:>9} {:>9}"
-Value = TypeVar("Value")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser, epilog=None)
+    add_settings(parser)
     parser.add_argument("--seconds", type=float, default=6, help="to time each row for (6)")
     parser.add_argument(
         "--baselines", action="store_true", help="also time stock PyTorch, plain and tuned"
     )
-
-
-def _apart(function: Callable[..., Value], *arguments: Any) -> Value:
-    """In a fresh process, so that peak memory and allocator settings are this row's own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def _show(config: "RunConfig", engine: str, timing: "Timing") -> None:
@@ -73,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         paces = {}
         for config in group:
             for runs in sorted({1, runs_at_once(config, device)}):
-                found = _apart(timing.time_training, config, device, runs, args.seconds)
+                found = apart(timing.time_training, config, device, runs, args.seconds)
                 _show(config, config.engine + f", each of {runs} runs" * (runs > 1), found)
             if config.engine == "fast":
                 paces[config.method.label] = found.step_seconds
@@ -81,10 +72,10 @@ def run(args: argparse.Namespace) -> int:
             stock = not config.method.perturbation and config.method.penalty in (None, "squared")
             if args.baselines and stock and config.engine == group[0].engine:
                 for tuned in (False, True):
-                    found = _apart(timing.time_stock, config, device, tuned, args.seconds)
+                    found = apart(timing.time_stock, config, device, tuned, args.seconds)
                     _show(config, "stock PyTorch" + ", tuned" * tuned, found)
         for plain in (True, False) if args.baselines else (False,):
-            rates = _apart(timing.time_evaluation, group[0], device, plain, args.seconds)
+            rates = apart(timing.time_evaluation, group[0], device, plain, args.seconds)
             who = "A plain loop" if plain else "Evaluation"
             print(f"{who}: {rates[0]:,.0f} images/s; with gradient norms {rates[1]:,.0f} images/s")
         if title.startswith("wrn28_2, batch 64,"):

@@ -1,12 +1,5 @@
 """Download a data set if it is absent, verify it and describe it.
 
-data sets: cifar10 (the default), cifar100, shapes, own
-
-settings:
-  data_dir=FOLDER      where CIFAR is, or goes (default: WDRO_BENCH_DATA, else your cache)
-  dataset.mirror=true  download CIFAR only from Hugging Face, not from the official host too
-  dataset.path=PATH    for own: a folder with train/CLASS/ and test/CLASS/, or an .npz
-
 examples:
   wdro-bench data shapes
   wdro-bench data cifar10 cifar100 data_dir=~/datasets
@@ -20,14 +13,21 @@ import argparse
 import textwrap
 from typing import TYPE_CHECKING
 
-from wdro_bench.cli.options import pasteable
+from wdro_bench.cli.options import settings_help
+from wdro_bench.files import pasteable
 
 if TYPE_CHECKING:
     from wdro_bench.data import Dataset, Source
 
 
+def epilog() -> str:
+    return settings_help(["dataset", "data_dir", "dataset.mirror", "dataset.path"])
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("wanted", nargs="*", metavar="NAME|key=value", help="as listed above")
+    parser.add_argument(
+        "wanted", nargs="*", metavar="NAME|key=value", help="as listed below (default: cifar10)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

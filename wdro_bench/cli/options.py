@@ -1,29 +1,44 @@
 """The arguments that several commands share."""
 
 import argparse
-import shlex
+import textwrap
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from wdro_bench.files import user_path
 
-SETTINGS_HELP = """
-settings (default first; docs/configuration.md has them all):
-  method       wdro, erm, mixup, wdro_mix, wasserstein, adversarial, …; method.gamma=0.004
-  dataset      cifar10, cifar100, shapes, own
-  train_size   all, or a number such as 2500
-  model        wrn28_2, wrn16_1, wrn10_1, resnet18, resnet50; model.depth, model.width
-  noise        [0.01,0.02,0.04], or one level such as 1%
-  seed         1
-  steps        102400; stop_after=N pauses and evaluates at step N
-  device       auto, cpu, cuda, cuda:1
-  engine       fast, reference
-  experiment   presets: table2, table3, figures, cpu, demo, smoke
-  runs_dir     runs
-"""
+
+def settings_help(keys: Iterable[str] = ()) -> str:
+    """Of `keys`, or of all, from where each is defined."""
+    from wdro_bench.config.files import ConfigFiles, default_files
+    from wdro_bench.config.method import method_arguments
+    from wdro_bench.config.overrides import flatten, typed
+    from wdro_bench.config.schema import DEFAULTS, SETTINGS, choices
+
+    files, defaults = ConfigFiles(), dict(flatten(DEFAULTS))
+    rows = {
+        group: ", ".join(dict.fromkeys([typed(default), *files.groups[group]]))
+        for group, default in default_files().items()
+    }
+    for key, field in SETTINGS.items():
+        if field.description and key != "method.label":
+            default = [typed(defaults[key])] if key in defaults else []
+            values = ", ".join(dict.fromkeys([*default, *choices(field)]))
+            rows[key] = ". ".join(filter(None, [values, field.description]))
+    rows["method.KEY"] = f"Of its penalty or perturbation: {', '.join(method_arguments())}"
+    chosen = {key: rows[key] for key in keys or rows}
+    return listing("settings (any default first; see docs/configuration.md)", chosen)
 
 
-def add_settings(parser: argparse.ArgumentParser, epilog: str | None = SETTINGS_HELP) -> None:
-    parser.epilog = epilog
+def listing(title: str, rows: Mapping[str, str]) -> str:
+    lines = (
+        textwrap.fill(text, 100, initial_indent=f"  {key:<21}", subsequent_indent=" " * 23)
+        for key, text in rows.items()
+    )
+    return "\n".join([f"{title}:", *lines, ""])
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("settings", nargs="*", metavar="key=value")
     parser.add_argument(
         "--config-dir",
@@ -34,10 +49,6 @@ def add_settings(parser: argparse.ArgumentParser, epilog: str | None = SETTINGS_
         metavar="DIR",
         help="a folder with your own method/, model/ or experiment/ YAML and Python files",
     )
-
-
-def pasteable(path: Path) -> str:
-    return shlex.quote(str(path))
 
 
 def split_folder(words: list[str]) -> tuple[Path | None, list[str]]:

@@ -14,15 +14,16 @@ from collections import Counter
 from pathlib import Path
 from typing import get_args
 
-from wdro_bench.cli.options import add_settings, pasteable, split_folder
+from wdro_bench.cli.options import add_settings, split_folder
 from wdro_bench.durations import duration
 from wdro_bench.errors import UserError
+from wdro_bench.files import pasteable
 
 MOST_LISTED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser, epilog=None)
+    add_settings(parser)
     parser.usage = "%(prog)s [RUNS] [key=value ...] [--all]"
     parser.add_argument("--all", action="store_true", help="list every run")
 
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from wdro_bench.records import run_name, total_steps
     from wdro_bench.runs.estimate import Pace
     from wdro_bench.runs.folder import find_runs
-    from wdro_bench.runs.status import State, survey
+    from wdro_bench.runs.status import State, status_of
 
     root, words = split_folder(args.settings)
     pause = math.inf
@@ -42,12 +43,12 @@ def run(args: argparse.Namespace) -> int:
         words += [f"runs_dir={root}"] if root else []
         jobs = plan(compose_runs(words, args.config_dir, sweep=True))
         pause = jobs[0].config.stop_after or math.inf
-        runs = [(job.folder, survey(job.folder), job.settings) for job in jobs]
+        runs = [(job.folder, status_of(job.folder), job.settings) for job in jobs]
     else:
         root = root or Path("runs")
         if not root.is_dir():
             raise UserError(f"there is no folder {pasteable(root)}. Name the sweep's runs_dir.")
-        surveyed = [(folder, survey(folder)) for folder in find_runs(root)]
+        surveyed = [(folder, status_of(folder)) for folder in find_runs(root)]
         runs = [(f, found, found.record.settings if found.record else {}) for f, found in surveyed]
 
     listed: Counter[str] = Counter()

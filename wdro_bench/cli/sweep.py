@@ -10,14 +10,11 @@ examples:
 """
 
 import argparse
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from wdro_bench.cli.options import add_settings, pasteable
+from wdro_bench.cli.options import add_settings, settings_help
 from wdro_bench.durations import duration
 
-if TYPE_CHECKING:
-    from wdro_bench.config.schema import RunConfig
+epilog = settings_help
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,30 +26,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wdro_bench.config.compose import compose_runs
-    from wdro_bench.launch.execute import execute, plan_to_train
-
-    configs = compose_runs(args.settings, args.config_dir, sweep=True)
     if args.cfg or args.dry_run:
-        return preview(configs, args)
-    status = execute(plan_to_train(configs), args.words, isolated=True)
-    if status == 0:
-        print(f"Done. For the tables: wdro-bench report {pasteable(configs[0].runs_dir)}")
-    return status
+        return preview(args, sweep=True)
+    from wdro_bench.launch import commands
+
+    commands.sweep(args.settings, args.config_dir, args.command)
+    return 0
 
 
-def preview(configs: Sequence["RunConfig"], args: argparse.Namespace) -> int:
+def preview(args: argparse.Namespace, *, sweep: bool) -> int:
     """`--cfg job` and `--dry-run`, which start no run."""
+    from wdro_bench.config.compose import compose_runs
+
+    configs = compose_runs(args.settings, args.config_dir, sweep=sweep)
     if args.cfg:
         print("---\n".join(config.as_yaml() for config in configs), end="")
         return 0
     from wdro_bench.launch.plan import plan
     from wdro_bench.runs.estimate import Pace, disk_bytes
-    from wdro_bench.runs.status import survey
+    from wdro_bench.runs.status import status_of
 
-    standings = [(job, survey(job.folder)) for job in plan(configs)]
-    pace = Pace((found.record for _, found in standings if found.record), configs[0].device)
-    left = [(job, found) for job, found in standings if not job.is_done(found.record)]
+    statuses = [(job, status_of(job.folder)) for job in plan(configs)]
+    pace = Pace((found.record for _, found in statuses if found.record), configs[0].device)
+    left = [(job, found) for job, found in statuses if not job.is_done(found.record)]
     seconds = disk = 0.0
     for job, found in left:
         needed = pace.seconds(job.settings, max(0, job.config.last_step - found.step))
@@ -60,7 +56,7 @@ def preview(configs: Sequence["RunConfig"], args: argparse.Namespace) -> int:
         disk += 0 if found.step else disk_bytes(job.settings)
         work = "evaluate only" if found.state == "finished" else f"about {duration(needed)}"
         print(f"{job.name}: {found.state}, {work}")
-    print(f"{len(standings)} runs: {len(standings) - len(left)} already done, {len(left)} to do")
+    print(f"{len(statuses)} runs: {len(statuses) - len(left)} already done, {len(left)} to do")
     if left:
         print(f"Estimated time on one device: {duration(seconds)} ({pace.basis})")
         print(f"Estimated disk space: {disk / 1e6:,.0f} MB")

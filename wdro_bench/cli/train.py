@@ -9,8 +9,8 @@ examples:
 import argparse
 
 from wdro_bench.cli import sweep
-from wdro_bench.cli.options import pasteable
-from wdro_bench.errors import UserError
+
+epilog = sweep.epilog
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,27 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.multirun:
         return sweep.run(args)
-    from wdro_bench.config.compose import compose_runs
-    from wdro_bench.launch.execute import execute, plan_to_train
-    from wdro_bench.launch.progress import accuracy_line
-    from wdro_bench.records import Result
-
-    configs = compose_runs(args.settings, args.config_dir)
-    if len(configs) > 1:
-        raise UserError(
-            f"these settings make {len(configs)} runs. Use 'wdro-bench sweep' for that."
-        )
     if args.cfg or args.dry_run:
-        return sweep.preview(configs, args)
-    (job,) = plan_to_train(configs)
-    print(job.name)
-    if status := execute([job], args.words, isolated=False):
-        return status
-    record = job.folder.read()
-    assert record
-    if not isinstance(record, Result):
-        print(f"Paused at step {record.step}. Leave out stop_after to go on.")
-    if record.measurements:
-        print(f"Accuracy: {accuracy_line(record, job.conditions)}")
-    print(f"Stored in {pasteable(job.folder.path)}")
+        return sweep.preview(args, sweep=False)
+    from wdro_bench.launch import commands
+
+    commands.train(args.settings, args.config_dir, args.command)
     return 0

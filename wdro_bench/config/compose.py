@@ -10,35 +10,37 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from wdro_bench.config.library import NOTHING, Library
-from wdro_bench.config.method import Method
+from wdro_bench.config.files import ConfigFiles, dataset_defaults
+from wdro_bench.config.method import method_arguments
 from wdro_bench.config.overrides import MAX_RUNS, Axis, flatten, is_text, parse_entry, parse_word
 from wdro_bench.config.own_files import FIXED
-from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.recipe import PAPER_RECIPE
+from wdro_bench.config.registry import built_ins
+from wdro_bench.config.schema import DEFAULTS, RECIPE_KEYS, SECTIONS, RunConfig
 from wdro_bench.config.validation import validate
 from wdro_bench.errors import UserError, suggest
-from wdro_bench.records import PAPER_RECIPE, RECIPE_KEYS
 
 
 def compose_runs(
-    words: Sequence[str], config_dirs: Sequence[Path] = (), *, sweep: bool = False
+    words: Sequence[str | Axis], config_dirs: Sequence[Path] = (), *, sweep: bool = False
 ) -> list[RunConfig]:
     """Every combination of the words' values; with `sweep`, of the experiment's own as well."""
-    library = Library(config_dirs)
-    typed = {axis.key: axis for axis in map(parse_word, words)}  # as in Hydra, the last wins
-    experiments = _with_file_names(typed.pop("experiment", Axis("", "experiment", [None])), library)
+    files = ConfigFiles(config_dirs)
+    given = (parse_word(word) if isinstance(word, str) else word for word in words)
+    typed = {axis.key: axis for axis in given}  # as in Hydra, the last wins
+    experiments = _with_file_names(typed.pop("experiment", Axis("", "experiment", [None])), files)
     grids = []
     for name in _listed(experiments):
-        preset, recipes = _preset(library, name) if sweep or "recipe" in typed else ({}, [])
+        preset, recipes = _preset(files, name) if sweep or "recipe" in typed else ({}, [])
         by_key = preset if sweep else {}
         for axis in typed.values():
             _add(by_key, axis)
-        axes = [_with_file_names(axis, library) for axis in by_key.values()]
+        axes = [_with_file_names(axis, files) for axis in by_key.values()]
         grids.append((sorted([*axes, Axis("", "experiment", [name])], key=_row_order), recipes))
     if sum(math.prod(len(_listed(axis)) for axis in axes) for axes, _ in grids) > MAX_RUNS:
         raise UserError(f"the sweep has more than {MAX_RUNS:,} combinations. Split it.")
     return [
-        _one_run(library, list(zip(axes, values, strict=True)), recipes)
+        _one_run(files, list(zip(axes, values, strict=True)), recipes)
         for axes, recipes in grids
         for values in itertools.product(*map(_listed, axes))
     ]
@@ -55,9 +57,9 @@ def _row_order(axis: Axis) -> int:
     return {"seed": 1, "method": 2}.get(axis.key.partition(".")[0], 0)
 
 
-def _preset(library: Library, experiment: str) -> tuple[dict[str, Axis], list[str]]:
+def _preset(files: ConfigFiles, experiment: str) -> tuple[dict[str, Axis], list[str]]:
     """An experiment's axes by key, and the recipes that it chooses itself."""
-    composed = library.compose((("experiment", experiment),))
+    composed = files.compose((("experiment", experiment),))
     axes: dict[str, Axis] = {}
     for head, value in composed.sweep.items():
         if value == FIXED:
@@ -66,7 +68,7 @@ def _preset(library: Library, experiment: str) -> tuple[dict[str, Axis], list[st
             _add(axes, parse_entry(head, value))
     if "experiment" in axes:
         raise UserError(f"experiment={experiment} cannot sweep experiments. Type experiment=A,B.")
-    swept = _listed(_with_file_names(axes["recipe"], library)) if "recipe" in axes else []
+    swept = _listed(_with_file_names(axes["recipe"], files)) if "recipe" in axes else []
     return axes, [composed.recipe, *swept]
 
 
@@ -78,54 +80,63 @@ def _add(axes: dict[str, Axis], axis: Axis) -> None:
         axes[axis.key] = axis
 
 
-def _with_file_names(axis: Axis, library: Library) -> Axis:
+def _with_file_names(axis: Axis, files: ConfigFiles) -> Axis:
     """For an axis that chooses among files: their names, with any glob() expanded."""
     _, key, values = axis
-    if key not in library.groups:
+    if key not in files.groups:
         return axis
-    names = values if isinstance(values, list) else values.filter(list(library.groups[key]))
+    names = values if isinstance(values, list) else values.filter(list(files.groups[key]))
     if not names:
-        raise UserError(f"{key}: no file matches. Choose from: {', '.join(library.groups[key])}")
-    return Axis("", key, [library.option(key, name) for name in names])
+        raise UserError(f"{key}: no file matches. Choose from: {', '.join(files.groups[key])}")
+    return Axis("", key, [files.option(key, name) for name in names])
 
 
 def _one_run(
-    library: Library, settings: list[tuple[Axis, Any]], own_recipes: list[str]
+    files: ConfigFiles, settings: list[tuple[Axis, Any]], own_recipes: list[str]
 ) -> RunConfig:
-    choices = sorted((axis.key, value) for axis, value in settings if axis.key in library.groups)
-    composed = library.compose(tuple(choices))
+    choices = sorted((axis.key, value) for axis, value in settings if axis.key in files.groups)
+    composed = files.compose(tuple(choices))
     # An experiment adjusts its own recipe, but gives way to another that is typed.
     under, over = composed.recipe_values, composed.values
     if "recipe" in dict(choices) and composed.recipe not in own_recipes:
         under, over = over, under
-    values = copy.deepcopy(library.paper | under | over)
+    values = copy.deepcopy(_with_defaults(under | over))
     dataset = values["dataset"]
     if dataset.get("path") and dataset.get("name") != "own" and "dataset" not in dict(choices):
         raise UserError("dataset.path goes with `defaults: [override /dataset: own]`.")
     texts = [(axis, value) for axis, value in settings if is_text(axis.key)]
     for axis, value in settings:
-        if axis.key not in library.groups and not is_text(axis.key):
-            _assign(values, axis, value, composed.method, library)
+        if axis.key not in files.groups and not is_text(axis.key):
+            _assign(values, axis, value, composed.method, files)
     values = _resolved(values)
     for axis, value in texts:  # after resolving, so that a `${` stays text
-        _assign(values, axis, value, composed.method, library)
+        _assign(values, axis, value, composed.method, files)
     if "label" in values["method"]:
         raise UserError("method.label cannot be set: a method is labelled by its file's name.")
-    as_written = library.compose((("experiment", NOTHING), ("method", composed.method)))
+    as_written = files.written("method", composed.method)
     label = _label(composed.method, as_written.values["method"], values["method"])
     labels = {
         "method": values["method"] | {"label": label},
-        "recipe": _recipe_label(library, composed.recipe, values),
+        "recipe": _recipe_label(files, composed.recipe, values),
     }
-    return validate(RunConfig, values | labels)
+    return validate(values | labels)
 
 
-def _recipe_label(library: Library, name: str, used: Mapping[str, Any]) -> str:
+def _with_defaults(values: dict[str, Any]) -> dict[str, Any]:
+    """A user's file that names a data set has that data set's defaults."""
+    defaults = dict(DEFAULTS)
+    if (name := str(values["dataset"].get("name"))) in built_ins("dataset"):
+        defaults["dataset"] = defaults["dataset"] | dataset_defaults(name)
+    given = (name for name in SECTIONS if isinstance(values.get(name), dict))
+    return defaults | values | {name: defaults[name] | values[name] for name in given}
+
+
+def _recipe_label(files: ConfigFiles, name: str, used: Mapping[str, Any]) -> str:
     """Changes to the paper's recipe are ordinary settings, which captions list one by one."""
     if name == PAPER_RECIPE:
         return name
-    chosen = library.compose((("experiment", NOTHING), ("recipe", name)))
-    written = library.paper | chosen.recipe_values
+    chosen = files.written("recipe", name)
+    written = DEFAULTS | chosen.recipe_values
     return _label(name, *({key: one.get(key) for key in RECIPE_KEYS} for one in (written, used)))
 
 
@@ -138,7 +149,9 @@ def _resolved(values: dict[str, Any]) -> Any:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
 
 
-def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library: Library) -> None:
+def _assign(
+    values: dict[str, Any], axis: Axis, value: Any, method: str, files: ConfigFiles
+) -> None:
     *parents, last = axis.key.split(".")
     if axis.key == "dataset.path" and values["dataset"].get("name") != "own":
         raise UserError("dataset.path goes with dataset=own. For CIFAR's folder, use data_dir.")
@@ -150,7 +163,7 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
         if isinstance(section, dict):
             section = section.setdefault(name, {}) if adding else section.get(name)
     if not isinstance(section, dict) or not (adding or last in section):
-        if parents == ["method"] and last in Method.model_fields:
+        if parents == ["method"] and last in method_arguments():
             raise UserError(
                 f"method={method} has no {last}. Choose a method that has, or add to this one "
                 f"with +{axis.key}=VALUE."
@@ -160,7 +173,7 @@ def _assign(values: dict[str, Any], axis: Axis, value: Any, method: str, library
                 f"method={method} has no {axis.key}. To compare it with a method that has, run "
                 "two sweeps into one runs_dir."
             )
-        keys = [*library.groups, *(key for key, _ in flatten(values))]
+        keys = [*files.groups, *(key for key, _ in flatten(values))]
         namesakes = (key for key in keys if key.rpartition(".")[2] == last)
         raise UserError(f"unknown key '{axis.key}'. {suggest(next(namesakes, axis.key), keys)}")
     if axis.prefix == "~":

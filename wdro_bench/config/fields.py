@@ -1,9 +1,13 @@
 """The kinds of value that settings take, in the spellings that people type."""
 
+import fractions
 import math
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self  # noqa: F401 (for the annotations of built-ins)
 
 from pydantic import (
     AfterValidator,
@@ -16,11 +20,55 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
+from wdro_bench.errors import UserError, suggest
 from wdro_bench.files import user_path
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", serialize_by_alias=True, use_attribute_docstrings=True
+    )
+
+    def with_extra(self, values: Mapping[str, Any]) -> Self:
+        """While it is being validated: these, but for any None, replace its undeclared keys."""
+        self.__pydantic_extra__ = {key: one for key, one in values.items() if one is not None}
+        return self
+
+
+class Mark(Enum):
+    """Annotations. A setting with none is part of a run's identity unless it is at its default."""
+
+    ALWAYS = auto()
+    """It is part of the identity at its default too, as stored runs have it."""
+    RECIPE = auto()
+    """A recipe may set it."""
+    NOT_IDENTITY = auto()
+    """It changes no weight, so it does not make a new run."""
+    SHARED = auto()
+    """Nor does this, and all the runs of a command have the same value of it."""
+
+
+def complaint(key: str, problem: Mapping[str, Any]) -> str:
+    """One of pydantic's errors as a line that names the key, the value and the fix."""
+    value, context = problem["input"], problem.get("ctx", {})
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
+    if problem["type"] == "literal_error":
+        choices = re.findall(r"'([^']+)'", context["expected"])
+        reason = f"unknown value. {suggest(str(value), choices)}"
+    if not key or isinstance(context.get("error"), UserError):
+        return str(reason)
+    return f"{key}: {reason}" if isinstance(value, dict) else f"{key}={value}: {reason}"
+
+
+def where(holds: Callable[[Any], bool], otherwise: str) -> AfterValidator:
+    """An annotation, for a bound that `Field` cannot state."""
+
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(otherwise)
+        return value
+
+    return AfterValidator(check)
 
 
 def _not_boolean(value: Any) -> Any:
@@ -48,23 +96,26 @@ class NoneSpelt:
 All, Auto, Unset = NoneSpelt("all"), NoneSpelt("auto"), NoneSpelt("none")
 
 
-def noise_level(value: Any) -> float:
+def level(value: Any) -> float:
+    """Of any shift, typed as 0.01, 1% or 2/255."""
     text = str(value).strip()
-    percent = text.endswith("%")
     try:
-        number = float(text.removesuffix("%"))
-    except ValueError:
+        number = float(fractions.Fraction(text.removesuffix("%")) / (100 if "%" in text else 1))
+    except (ValueError, ArithmeticError):
         raise ValueError("give a fraction or a percentage, such as 0.01 or 1%") from None
-    if not percent and 1 <= number <= 100:
+    return float(f"{number:g}")  # six digits, as results print them
+
+
+def noise_level(value: Any) -> float:
+    number = level(value)
+    if "%" not in str(value) and 1 <= number <= 100:
         raise ValueError(
             f"noise is a fraction from 0 to 1. For {number:g} percent write {number:g}% or "
             f"{number / 100:g}; for the whole image write 100%"
         )
-    level = number / 100 if percent else number
-    if not 0 <= level <= 1:
+    if not 0 <= number <= 1:
         raise ValueError("noise is a fraction from 0 to 1, such as 0.01 or 1%")
-    # Six digits, as results print them: 0.7% and 0.007 are then one level.
-    return abs(float(f"{level:g}"))
+    return number
 
 
 def noise_levels(value: Any) -> tuple[float, ...]:
@@ -73,6 +124,7 @@ def noise_levels(value: Any) -> tuple[float, ...]:
 
 
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+InnerSteps = Annotated[Count, Field(le=1000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_not_boolean)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Positive = Annotated[NonNegative, Field(gt=0)]
@@ -87,7 +139,7 @@ Exponent = Annotated[
 NoiseLevels = Annotated[
     tuple[float, ...],
     BeforeValidator(noise_levels),
-    PlainSerializer(lambda levels: ["100%" if level == 1 else level for level in levels]),
+    PlainSerializer(lambda levels: ["100%" if one == 1 else one for one in levels]),
 ]
 UserPath = Annotated[Path, AfterValidator(user_path)]
 DataPath = Annotated[UserPath, AfterValidator(Path.absolute)]

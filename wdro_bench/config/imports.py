@@ -39,10 +39,10 @@ def _is_installed(package: Path) -> bool:
     return bool(in_packages) or recorded or any(map(package.is_relative_to, NOT_THE_USERS))
 
 
-def own_files(piece: Target) -> dict[str, Path]:
+def own_files(target: Target) -> dict[str, Path]:
     """By module: those that hold its targets, and all that they import, directly or not."""
-    waiting = [name.rpartition(".")[0] for name in piece.names]
-    waiting += [getattr(resolve(name), "__module__", None) or "" for name in piece.names]
+    waiting = [name.rpartition(".")[0] for name in target.names]
+    waiting += [getattr(resolve(name), "__module__", None) or "" for name in target.names]
     found: dict[str, Path | None] = {"": None}
     while waiting:
         if (module := waiting.pop()) not in found:

@@ -1,90 +1,73 @@
 """A method: a perturbation plus a penalty, each built in or the user's own."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from wdro_bench.config.fields import Count, Exponent, Fraction, NonNegative, Positive, Section
-from wdro_bench.config.targets import Target
-from wdro_bench.errors import suggest
+from wdro_bench.config.fields import Count, Fraction, Mark, NonNegative, Section
+from wdro_bench.config.registry import Argument, OneOf, built_ins, with_arguments
+from wdro_bench.config.targets import Target, built_in_target
+from wdro_bench.errors import UserError, suggest
 
-
-class Piece(NamedTuple):
-    kind: str
-    """The class in `wdro_bench.objective`."""
-    keys: tuple[str, ...]
-    """The `method.*` keys that it takes, in the order of its arguments."""
+Role = Literal["penalty", "perturbation"]
+ROLES: tuple[Role, ...] = get_args(Role)
 
 
-PIECES = {
-    "penalty": {
-        "squared": Piece("SquaredGradient", ("gamma",)),
-        "wasserstein": Piece("Wasserstein", ("radius", "p", "norm")),
-    },
-    "perturbation": {
-        "mixup": Piece("Mixup", ("mixup_alpha",)),
-        "masking": Piece("Masking", ("rate",)),
-        "salt_pepper": Piece("SaltPepper", ("rate",)),
-        "adversarial": Piece("Adversarial", ("size", "norm", "inner_steps")),
-        "virtual": Piece("VirtualAdversarial", ("size", "norm", "inner_steps")),
-        "wrm": Piece("RobustSurrogate", ("multiplier", "inner_steps")),
-    },
-}
-PIECE_KEYS = {key for pieces in PIECES.values() for piece in pieces.values() for key in piece.keys}
+def method_arguments() -> dict[str, Argument]:
+    """Those of every built-in penalty and perturbation, by key."""
+    every = (one for role in ROLES for one in built_ins(role).values())
+    return {key: argument for one in every for key, argument in one.arguments.items()}
 
 
-def _piece(role: str) -> BeforeValidator:
-    def check(value: Any) -> Any:
-        if isinstance(value, dict):
-            if "_target_" not in value:
-                raise ValueError(f"a {role} of your own needs a _target_")
-        elif str(value).lower() == "none":
-            return None
-        elif str(value) not in PIECES[role]:
-            raise ValueError(f"unknown {role}. {suggest(str(value), PIECES[role])}")
-        return value
-
-    return BeforeValidator(check)
+@BeforeValidator
+def _part(value: Any) -> Any:
+    if isinstance(value, dict) and "_target_" not in value:
+        raise ValueError("one of your own needs a _target_")
+    return None if str(value).lower() == "none" else value
 
 
-class Method(Section):
-    label: str
+class MethodConfig(Section):
+    """Its other keys are the arguments of its penalty and its perturbation."""
+
+    model_config = ConfigDict(extra="allow")
+
+    label: Annotated[str, Mark.NOT_IDENTITY]
     """The name that was typed, with any setting that differs from that name's file."""
     weight_decay: NonNegative
+    """Kernels shrink by lr times this at each step."""
     smoothing: Fraction
-    penalty: Annotated[str | Target | None, _piece("penalty")] = None
-    perturbation: Annotated[str | Target | None, _piece("perturbation")] = None
-    gamma: NonNegative | None = None
-    radius: NonNegative | None = None
-    p: Exponent | None = None
-    norm: Exponent | None = None
-    mixup_alpha: Annotated[Positive, Field(ge=1e-6)] | None = None
-    rate: Fraction | None = None
-    size: NonNegative | None = None
-    inner_steps: Annotated[Count, Field(le=1000)] | None = None
-    multiplier: Positive | None = None
-    test_filter: Literal["median"] | None = None
+    """Label smoothing."""
+    penalty: Annotated[str | Target | None, OneOf("penalty"), _part] = None
+    """On the loss's input gradient."""
+    perturbation: Annotated[str | Target | None, OneOf("perturbation"), _part] = None
+    """Of the training batch."""
+    test_filter: Annotated[str | None, OneOf("test_filter")] = None
+    """Goes before the network when it is tested."""
     step_multiple: Annotated[Count, Field(le=100)] | None = None
-    """Train for this many times `steps`: for a baseline that is given more compute."""
+    """Train for this many times `steps`, as a baseline that is given more compute."""
 
-    @model_validator(mode="after")
-    def _keys_match_pieces(self) -> Self:
-        needed = {
-            key: f"{role} {name}"
-            for role, pieces in PIECES.items()
-            if isinstance(name := getattr(self, role), str)
-            for key in pieces[name].keys
-        }
-        # By interpolation, to a piece of the user's own.
-        own = [piece for piece in (self.penalty, self.perturbation) if isinstance(piece, Target)]
-        passed_on = [value for piece in own for value in piece.model_dump().values()]
-        for key in sorted(PIECE_KEYS):
-            given = getattr(self, key) is not None
-            if key in needed and not given:
-                raise ValueError(f"the {needed[key]} needs a value: add +method.{key}=VALUE")
-            if given and key not in needed and getattr(self, key) not in passed_on:
-                raise ValueError(
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keys_are_arguments(cls, values: Any, validate: Any) -> Any:
+        for key in values.keys() - {*cls.model_fields, *(every := method_arguments())}:
+            hint = suggest(str(key), [*cls.model_fields, *every])
+            raise UserError(f"unknown key 'method.{key}'. {hint}")
+        method = validate(values)
+        given, parts = method.model_extra, {role: getattr(method, role) for role in ROLES}
+        named = {role: part for role, part in parts.items() if isinstance(part, str)}
+        taken = with_arguments("method", given, **named)
+        # By interpolation, to a class of the user's own.
+        own = (part.model_dump() for part in parts.values() if isinstance(part, Target))
+        passed_on = [value for arguments in own for value in arguments.values()]
+        for key in sorted(key for key in given.keys() - taken if given[key] is not None):
+            if given[key] not in passed_on:
+                raise UserError(
                     f"method.{key} would have no effect, as neither the penalty nor the "
                     "perturbation takes it. Leave it out, or set it to null"
                 )
-        return self
+            taken[key] = every[key].spelt(f"method.{key}", given[key])
+        return method.with_extra(taken)
+
+    def target(self, role: Role) -> Target | None:
+        part = getattr(self, role)
+        return built_in_target(role, part, dict(self)) if isinstance(part, str) else part

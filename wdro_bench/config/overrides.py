@@ -1,14 +1,16 @@
 """Reads `key=value` words in Hydra's grammar, and paths and SLURM's words as they are typed."""
 
 import itertools
+import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, QuotedString
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from wdro_bench.config.schema import Slurm
+from wdro_bench.config.launcher import Slurm
 from wdro_bench.errors import UserError
 
 MAX_RUNS = 100_000
@@ -39,6 +41,8 @@ def parse_word(word: str) -> Axis:
     head, equals, text = word.partition("=")
     key = head.lstrip("+~")
     prefix = head.removesuffix(key)
+    if re.match(r"hydra\b", key):
+        raise UserError(f"{key} would have no effect: Hydra only composes the settings here.")
     if key.startswith(SBATCH):  # any option can be named, and null leaves out one of ours too
         prefix, equals, text = ("+", "=", "null") if prefix == "~" else ("+", equals, text)
     if prefix == "~":
@@ -66,11 +70,26 @@ def parse_word(word: str) -> Axis:
 
 
 def parse_entry(head: str, value: Any) -> Axis:
-    """A line of an experiment's sweep: a word's text, or a YAML list of values."""
-    axis = parse_word(f"{head}={','.join('null' if v is None else str(v) for v in as_list(value))}")
-    if axis.key in PATH_KEYS and isinstance(value, list):  # a path is not split at commas
+    """A key with a word's text, or with a list of values to sweep over."""
+    axis = parse_word(word_of(head, value))
+    if is_text(axis.key) and isinstance(value, list):  # which is not split at commas
         return axis._replace(values=value)
     return axis
+
+
+def word_of(head: str, value: Any) -> str:
+    return f"{head}={','.join(map(typed, as_list(value))) or typed([]) * (head in LIST_KEYS)}"
+
+
+def typed(value: Any, quoting: bool = False) -> str:
+    """In Hydra's grammar."""
+    if isinstance(value, list):
+        return f"[{','.join(typed(one, True) for one in value)}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{typed(one, True)}' for key, one in value.items())}}}"
+    if isinstance(value, str) and quoting:
+        return str(QuotedString(value, Quote.single).with_quotes())
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

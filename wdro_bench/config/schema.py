@@ -1,12 +1,15 @@
-"""Every setting, typed and checked. The default values are in `conf/`.
+"""Every setting: its type, its bounds, its default and its help, in one field.
 
-A setting added later gets a default here, which keeps it out of the identity of older runs.
+The defaults are the paper's protocol. A new setting is part of a run's identity wherever it is not
+at its default, so older runs keep theirs. `Mark` says otherwise.
 """
 
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import yaml
-from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic.fields import FieldInfo
 
 from wdro_bench.config.fields import (
     All,
@@ -14,6 +17,7 @@ from wdro_bench.config.fields import (
     Count,
     DataPath,
     Decay,
+    Mark,
     NoiseLevels,
     NonNegative,
     Positive,
@@ -22,43 +26,59 @@ from wdro_bench.config.fields import (
     Unset,
     UserPath,
 )
-from wdro_bench.config.method import Method
-from wdro_bench.config.sbatch import OneLine, SbatchOptions
+from wdro_bench.config.launcher import Launcher, Local
+from wdro_bench.config.method import ROLES, MethodConfig
+from wdro_bench.config.recipe import (
+    PAPER_BATCH,
+    PAPER_CROP,
+    PAPER_RECIPE,
+    automatic_decay,
+    recipe_steps,
+)
+from wdro_bench.config.registry import OneOf, built_ins, with_arguments
+from wdro_bench.config.source import Source
 from wdro_bench.config.targets import Target
-from wdro_bench.data.dataset import Dataset, Indices, Source
-from wdro_bench.data.subsets import split
-from wdro_bench.records import PAPER_CROP, PAPER_RECIPE, recipe_steps
+from wdro_bench.errors import UserError, suggest
+
+ALWAYS, RECIPE, NOT_IDENTITY, SHARED = Mark
 
 
 class DatasetConfig(Section):
-    name: Literal["cifar10", "cifar100", "shapes", "own"]
-    path: DataPath | None = None
-    mirror: bool = False
-    flip: bool = Field(default_factory=lambda values: values.get("name") != "own")
-    """Mirroring changes the class of digits and letters, so it is not assumed of own data."""
-    crop: Annotated[Annotated[Seed, Field(le=1024)] | None, Auto] = Field(
-        default_factory=lambda values: None if values.get("name") == "own" else PAPER_CROP
-    )
-    """The largest shift in pixels. None is the paper's share of the shorter side, an eighth."""
+    name: Annotated[str, OneOf("dataset"), NOT_IDENTITY]  # the data's fingerprint is
+    path: Annotated[DataPath | None, NOT_IDENTITY] = None
+    """For own: a folder with train/CLASS/ and test/CLASS/, or an .npz."""
+    mirror: Annotated[bool, NOT_IDENTITY] = False
+    """Download CIFAR only from Hugging Face, not from the official host too."""
+    flip: bool = True
+    """Mirror half the training images. Off for own, whose classes it may change."""
+    crop: Annotated[Annotated[Seed, Field(le=1024)] | None, Auto] = PAPER_CROP
+    """The largest shift in pixels. auto, as for own, is an eighth of the shorter side."""
 
 
 class BuiltInModel(Section):
-    architecture: Literal["wide_resnet", "resnet18", "resnet50"]
-    depth: Annotated[Count, Field(le=1000)] | None = None
-    width: Annotated[Count, Field(le=32)] | None = None
+    """Its other keys are the architecture's arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    architecture: Annotated[str, OneOf("model")]
 
     @model_validator(mode="after")
-    def _shape_is_possible(self) -> Self:
-        if self.architecture != "wide_resnet":
-            if self.depth or self.width:
-                raise ValueError(f"{self.architecture} has no depth or width to set")
-        elif not self.width or not self.depth or self.depth < 10 or self.depth % 6 != 4:
-            raise ValueError("model.depth must be 10, 16, 22, 28, … and model.width at least 1")
-        return self
+    def _keys_are_arguments(self) -> Self:
+        given = {key: value for key, value in (self.model_extra or {}).items() if value is not None}
+        keys = built_ins("model")[self.architecture].arguments
+        for key in given.keys() - keys:
+            hint = suggest(key, keys) if keys else f"{self.architecture} has none to set."
+            raise UserError(f"unknown key 'model.{key}'. {hint}")
+        return self.with_extra(with_arguments("model", given, model=self.architecture))
+
+    @property
+    def label(self) -> str:
+        """Such as `wrn{depth}_{width}`."""
+        return str(built_ins("model")[self.architecture].facts.get("label", self.architecture))
 
     @property
     def name(self) -> str:
-        return f"wrn{self.depth}_{self.width}" if self.depth else self.architecture
+        return self.label.format_map(dict(self))
 
 
 def _model_tag(value: Any) -> str:
@@ -70,90 +90,83 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _device(typed: Any) -> str:
+    kind, colon, index = (device := str(typed).lower()).partition(":")
+    if kind not in ("auto", "cpu", "cuda") or (colon and not (kind == "cuda" and index.isdigit())):
+        raise ValueError("choose auto, cpu, cuda, or one GPU such as cuda:1")
+    return device
+
+
 class Gpu(Section):
     devices: Annotated[
-        Annotated[tuple[Seed, ...], Field(min_length=1)] | None,
-        BeforeValidator(_listed),
-        All,
-    ]
-    graphs: bool
-    runs_per_gpu: Annotated[Annotated[Count, Field(le=16)] | None, Auto]
-    deterministic: bool
-
-
-class Local(Section):
-    name: Literal["local"]
-
-
-class Slurm(Section):
-    name: Literal["slurm"]
-    partition: Annotated[str | None, Field(coerce_numbers_to_str=True), OneLine] = None
-    account: Annotated[str | None, Field(coerce_numbers_to_str=True), OneLine] = None
-    minutes: Annotated[Count, Field(ge=2)]
-    gpus: Annotated[int, Field(ge=0, le=1)]
-    cpus: Count | None = None
-    memory_gb: Count | None = None
-    runs_per_job: Count
-    parallel_jobs: Count
-    max_requeues: Count
-    sbatch: SbatchOptions
-
-
-def _launcher_tag(value: Any) -> str:
-    return "(local)" if dict(value).get("name") == "local" else "(slurm)"
+        Annotated[tuple[Seed, ...], Field(min_length=1)] | None, BeforeValidator(_listed), All
+    ] = None
+    """Which of the visible GPUs a sweep uses, such as 0,2."""
+    graphs: bool = True
+    """Replay each step as a CUDA graph."""
+    runs_per_gpu: Annotated[Annotated[Count, Field(le=16)] | None, Auto] = None
+    """Runs that share a GPU."""
+    deterministic: bool = False
+    """Bit-identical runs on CUDA, at some cost in speed."""
 
 
 class RunConfig(Section):
     """One run. None stands for `auto` and for `all`."""
 
-    method: Method
+    method: MethodConfig
     dataset: DatasetConfig
     model: Annotated[
         Annotated[BuiltInModel, Tag("(built in)")] | Annotated[Target, Tag("(own)")],
         Discriminator(_model_tag),
     ]
-    train_size: Annotated[Count | None, All]
-    seed: Seed
-    steps: Annotated[Count, Field(le=10**8)]
-    batch_size: Annotated[Count, Field(ge=2, le=65536)]
-    lr: Positive
-    average_decay: Annotated[Decay | None, Auto]
-    norm_decay: Annotated[Decay | None, Auto]
-    schedule: Literal["constant", "one_cycle"] = "constant"
-    optimiser: Literal["adam", "muon"] = "adam"
-    image_share: Annotated[Annotated[Positive, Field(le=100)] | None, Unset] = None
-    recipe: str = PAPER_RECIPE
-    """The name that was typed, with any setting that differs from that name's file."""
+    train_size: Annotated[Count | None, All] = None
+    """Training images: a multiple of the number of classes."""
     validation_size: Annotated[Count | None, Unset] = None
+    """Images held out for tuning."""
+    seed: Annotated[Seed, ALWAYS] = 1
+    """Fixes the subset, initial weights, batches, augmentation and test noise."""
+    recipe: str = PAPER_RECIPE  # as typed, with any setting that differs from that name's file
+    steps: Annotated[Count, Field(le=10**8), ALWAYS] = 102400
+    """Training steps."""
+    batch_size: Annotated[Count, Field(ge=2, le=65536), ALWAYS, RECIPE] = PAPER_BATCH
+    """Images in a step."""
+    lr: Annotated[Positive, ALWAYS, RECIPE] = 0.002
+    """The learning rate, or its peak."""
+    schedule: Annotated[str, OneOf("schedule"), RECIPE] = "constant"
+    """Of the learning rate."""
+    optimiser: Annotated[str, OneOf("optimiser"), RECIPE] = "adam"
+    """How the weights move."""
+    image_share: Annotated[Annotated[Positive, Field(le=100)] | None, Unset, RECIPE] = None
+    """Train on this share of the images that `steps` batches of 64 hold."""
+    average_decay: Annotated[Decay | None, Auto] = None
+    """Of the weight average, which is what is tested."""
+    norm_decay: Annotated[Decay | None, Auto] = None
+    """Of batch norm's running statistics."""
+    engine: Annotated[Literal["fast", "reference"], ALWAYS] = "fast"
+    """reference is stock float32 autograd."""
+    precision: Annotated[Literal["auto", "bf16", "fp32"], ALWAYS] = "auto"
+    """Of the fast engine's operands."""
 
-    noise: NoiseLevels
-    noise_seed: Seed | None
-
-    engine: Literal["fast", "reference"]
-    precision: Literal["auto", "bf16", "fp32"]
-    compile: Annotated[bool | None, Auto]
-    device: str
-    gpu: Gpu
-    launcher: Annotated[
-        Annotated[Local, Tag("(local)")] | Annotated[Slurm, Tag("(slurm)")],
-        Discriminator(_launcher_tag),
-    ]
-
-    checkpoint_seconds: NonNegative
-    stop_after: Annotated[Count | None, Unset]
-    tensorboard: bool = False
-    data_dir: DataPath | None
-    runs_dir: UserPath
-
-    @field_validator("device")
-    @classmethod
-    def _known_device(cls, device: str) -> str:
-        kind, colon, index = device.lower().partition(":")
-        if kind not in ("auto", "cpu", "cuda") or (
-            colon and not (kind == "cuda" and index.isdigit())
-        ):
-            raise ValueError("choose auto, cpu, cuda, or one GPU such as cuda:1")
-        return device.lower()
+    noise: Annotated[NoiseLevels, NOT_IDENTITY] = (0.01, 0.02, 0.04)
+    """Salt-and-pepper levels to test at, as fractions or percentages."""
+    noise_seed: Annotated[Seed | None, NOT_IDENTITY] = None
+    """The same test noise for every seed."""
+    compile: Annotated[bool | None, Auto, SHARED] = None
+    """Compile the step. auto does so where the run is long enough to repay it."""
+    device: Annotated[str, BeforeValidator(_device), SHARED] = "auto"
+    """cpu, cuda, or one GPU such as cuda:1."""
+    gpu: Annotated[Gpu, SHARED] = Gpu()
+    launcher: Annotated[Launcher, SHARED] = Local(name="local")
+    checkpoint_seconds: Annotated[NonNegative, SHARED] = 60
+    """Between checkpoints."""
+    stop_after: Annotated[Count | None, Unset, SHARED] = None
+    """Pause and evaluate at this step."""
+    tensorboard: Annotated[bool, NOT_IDENTITY] = False
+    """Also log for TensorBoard."""
+    data_dir: Annotated[DataPath | None, NOT_IDENTITY] = None
+    """Where CIFAR is, or goes. Otherwise WDRO_BENCH_DATA, or your cache."""
+    runs_dir: Annotated[UserPath, SHARED] = Path("runs")
+    """Where the runs go."""
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
@@ -185,12 +198,8 @@ class RunConfig(Section):
     @property
     def targets(self) -> dict[str, Target]:
         """The user's own model, penalty and perturbation, by key."""
-        pieces = {
-            "model": self.model,
-            "method.penalty": self.method.penalty,
-            "method.perturbation": self.method.perturbation,
-        }
-        return {key: piece for key, piece in pieces.items() if isinstance(piece, Target)}
+        parts = {"model": self.model} | {f"method.{r}": getattr(self.method, r) for r in ROLES}
+        return {key: part for key, part in parts.items() if isinstance(part, Target)}
 
     @property
     def has_own_code(self) -> bool:
@@ -200,11 +209,6 @@ class RunConfig(Section):
         """On CUDA. A graph would freeze any Python state or randomness in the user's own code."""
         return self.gpu.graphs and engine == "fast" and not self.has_own_code
 
-    def split(self, data: Dataset) -> tuple[Indices, Indices]:
-        """The indices of the training images and of the validation images."""
-        size = self.train_size or data.record.train_images
-        return split(data.train_labels, size, self.validation_size or 0, self.seed)
-
     def as_yaml(self) -> str:
         """In the words that settings are typed in, without those that do not apply."""
         values = self.model_dump(mode="json")
@@ -213,10 +217,33 @@ class RunConfig(Section):
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
     def decay(self, key: Literal["average_decay", "norm_decay"]) -> float:
-        """The value that was set, or else the paper's 0.999, lowered to suit a short run."""
         chosen: float | None = getattr(self, key)
         return automatic_decay(self.recipe_steps) if chosen is None else chosen
 
 
-def automatic_decay(steps: int) -> float:
-    return 1 - 1 / min(1000, max(1, steps / 20))
+SECTIONS: dict[str, type[Section]] = {"method": MethodConfig, "dataset": DatasetConfig, "gpu": Gpu}
+SETTINGS = RunConfig.model_fields | {
+    f"{name}.{key}": field
+    for name, section in SECTIONS.items()
+    for key, field in section.model_fields.items()
+}
+DEFAULTS = RunConfig.model_construct().model_dump(exclude={"launcher", "recipe"}) | {
+    name: section.model_construct().model_dump() for name, section in SECTIONS.items()
+}
+"""In the words that they are typed in."""
+
+
+def marked(*marks: Mark) -> tuple[str, ...]:
+    return tuple(key for key, field in SETTINGS.items() if any(m in field.metadata for m in marks))
+
+
+def choices(field: FieldInfo) -> list[str]:
+    """The names that a setting takes, if it takes names."""
+    if get_origin(field.annotation) is Literal:
+        return list(get_args(field.annotation))
+    return [
+        name for one in field.metadata if isinstance(one, OneOf) for name in built_ins(one.kind)
+    ]
+
+
+RECIPE_KEYS = marked(RECIPE)

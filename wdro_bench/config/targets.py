@@ -1,15 +1,16 @@
-"""The user's own classes, named in YAML by `_target_`."""
+"""A class or function with its arguments: the user's own, named by `_target_`, or a built-in."""
 
 import functools
 import hashlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, Field
 
 from wdro_bench.config.fields import Section
+from wdro_bench.config.registry import Kind, built_ins
 from wdro_bench.errors import UserError
 
 
@@ -57,6 +58,12 @@ class Target(Section):
         return built
 
 
+def built_in_target(kind: Kind, name: str, values: Mapping[str, Any]) -> Target:
+    found = built_ins(kind)[name]
+    arguments = {one.name: values[key] for key, one in found.arguments.items() if key in values}
+    return Target(_target_=found.target, **arguments)
+
+
 def _targets_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         yield from [value["_target_"]] if "_target_" in value else []
@@ -69,6 +76,8 @@ def resolve(target: str) -> Any:
     # What `instantiate` uses. Its public wrapper, `get_object`, also logs each failure.
     from hydra._internal.utils import _locate
 
+    if target.startswith("__main__."):
+        raise UserError(f"_target_ {target} must be in a module, for other processes to import")
     try:
         return _locate(target)
     except Exception as error:  # importing the user's file can raise anything

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from wdro_bench.config.recipe import PAPER_CROP
 from wdro_bench.data.dataset import Indices
-from wdro_bench.records import PAPER_CROP
 from wdro_bench.seeds import stream
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from wdro_bench.data import memory
-from wdro_bench.data.dataset import Dataset, user_cache
+from wdro_bench.data.dataset import Dataset
+from wdro_bench.files import user_cache
 from wdro_bench.records import DataRecord
 
 VERSION = 2

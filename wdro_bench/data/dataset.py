@@ -1,50 +1,18 @@
-"""Where a data set comes from, and what it is once loaded."""
+"""A data set, once it is loaded."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 
-from wdro_bench.errors import UserError, suggest
-from wdro_bench.files import user_path
 from wdro_bench.records import DataRecord
-
-NAMES = ("cifar10", "cifar100", "shapes", "own")
 
 Images = NDArray[np.uint8]
 Labels = NDArray[np.int64]
 Indices = NDArray[np.int64]
 Part = tuple[Images, Labels]
-
-
-def user_cache() -> Path:
-    return platformdirs.user_cache_path("wdro-bench")
-
-
-@dataclass(frozen=True)
-class Source:
-    name: str
-    data_dir: Path | None = None
-    """Where CIFAR is, or is downloaded to. None: `WDRO_BENCH_DATA`, else the per-user cache."""
-    path: Path | None = None
-    """For `own`: a folder of images by class, or an `.npz`."""
-    mirror: bool = False
-    """Download only Hugging Face's files, and take them even if they are not the official data."""
-
-    def __post_init__(self) -> None:
-        if self.name not in NAMES:
-            raise UserError(f"unknown dataset '{self.name}'. {suggest(self.name, NAMES)}")
-
-    @property
-    def folder(self) -> Path:
-        chosen = self.data_dir or os.environ.get("WDRO_BENCH_DATA") or user_cache()
-        path = user_path(chosen).absolute()
-        return path.parent if path.is_file() else path  # people also name the archive
 
 
 @dataclass(frozen=True, eq=False)

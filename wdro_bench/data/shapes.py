@@ -11,6 +11,8 @@ import numpy as np
 from numpy import maximum, minimum
 from numpy.typing import NDArray
 
+from wdro_bench.config.registry import built_in
+from wdro_bench.config.source import Source
 from wdro_bench.data.dataset import Dataset, Images, Part, assemble
 
 SIDE = 32
@@ -45,7 +47,8 @@ FIGURES: dict[str, Callable[[Grid, Grid], Grid]] = {
 }
 
 
-def draw() -> Dataset:
+@built_in("dataset", "shapes")
+def draw(source: Source | None = None) -> Dataset:
     return assemble("shapes", _part("train", 500), _part("test", 100), list(FIGURES))
 
 

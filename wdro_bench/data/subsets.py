@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from wdro_bench.data.dataset import Indices, Labels
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.data.dataset import Dataset, Indices, Labels
 from wdro_bench.errors import UserError
 from wdro_bench.records import DataRecord
 
@@ -10,6 +11,11 @@ from wdro_bench.records import DataRecord
 def check_size(size: int, record: DataRecord) -> None:
     """Refuse a training size that cannot be drawn, without loading the images."""
     _check_train_size(size, record.classes, record.train_images)
+
+
+def split_of(config: RunConfig, data: Dataset) -> tuple[Indices, Indices]:
+    size = config.train_size or data.record.train_images
+    return split(data.train_labels, size, config.validation_size or 0, config.seed)
 
 
 def split(

@@ -3,31 +3,56 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor, nn
 
-from wdro_bench.evaluation.evaluator import Attack
+from wdro_bench.config.registry import built_in
+from wdro_bench.data.dataset import Images, Labels
+from wdro_bench.evaluation.evaluator import Attack, Evaluator, Scores
 from wdro_bench.objective.ascent import climb, log_odds, loss_gradient
 from wdro_bench.objective.norms import project
 
 PGD_STEPS = 20
-ATTACKS = {
-    "fgsm_linf": (math.inf, 1),
-    "fgsm_l2": (2, 1),
-    "pgd_linf": (math.inf, PGD_STEPS),
-    "pgd_l2": (2, PGD_STEPS),
-}
 
 
-def make_attack(name: str, size: float, rng: np.random.Generator) -> Attack:
-    norm, steps = ATTACKS[name]
+@built_in("shift", revision=2)
+def fgsm_linf(evaluator: Evaluator, images: Images, labels: Labels, level: float) -> Scores:
+    """The size, with pixels from 0 to 1, such as 2/255."""
+    return evaluator.scores(images, labels, attack=_attack(math.inf, level))
+
+
+@built_in("shift", revision=2, limit=1000)
+def fgsm_l2(evaluator: Evaluator, images: Images, labels: Labels, level: float) -> Scores:
+    """The size, with pixels from 0 to 1."""
+    return evaluator.scores(images, labels, attack=_attack(2, level))
+
+
+@built_in("shift", revision=2)
+def pgd_linf(
+    evaluator: Evaluator, images: Images, labels: Labels, level: float, rng: Generator
+) -> Scores:
+    """The size, with pixels from 0 to 1, such as 2/255."""
+    return evaluator.scores(images, labels, attack=_attack(math.inf, level, rng))
+
+
+@built_in("shift", revision=2, limit=1000)
+def pgd_l2(
+    evaluator: Evaluator, images: Images, labels: Labels, level: float, rng: Generator
+) -> Scores:
+    """The size, with pixels from 0 to 1."""
+    return evaluator.scores(images, labels, attack=_attack(2, level, rng))
+
+
+def _attack(norm: float, size: float, rng: Generator | None = None) -> Attack:
+    """One step, or with `rng` many from a random start."""
+    steps = PGD_STEPS if rng else 1
     radius = 2 * size  # the network's input spans −1 to 1
 
     def visit(model: nn.Module, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
         """The logits at each point on the way, from the image itself on."""
         moved = images
-        if steps > 1:
+        if rng:
             yield model(images)
             jitter = torch.from_numpy(rng.uniform(-radius, radius, images.shape)).to(images)
             moved = (images + project(jitter, radius, norm)).clamp(-1, 1)

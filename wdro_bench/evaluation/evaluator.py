@@ -15,6 +15,7 @@ from wdro_bench.fast.layers import has_fast_layers
 from wdro_bench.hardware import full_float32
 from wdro_bench.models.wide_resnet import Block
 from wdro_bench.objective.ascent import Losses, cross_entropies, loss_gradient
+from wdro_bench.records import Condition, Measurement
 
 # Pixels in a batch: on a CPU few enough to stay in cache, on a GPU enough to fill it.
 BATCH_PIXELS = {"cpu": 50 * 32 * 32, "cuda": 500 * 32 * 32}
@@ -40,10 +41,20 @@ class Scores(NamedTuple):
     losses: NDArray[np.float32]
     norms: NDArray[np.float32]
     """ℓ∞ norms of the input gradient; empty unless asked for."""
+    predicted_loss: float | None = None
 
     @property
     def accuracy(self) -> float:
         return 100 * int(self.correct.sum()) / len(self.correct)
+
+    def measurement(self, condition: Condition) -> Measurement:
+        return Measurement(
+            condition=condition,
+            accuracy=self.accuracy,
+            loss=float(self.losses.mean(dtype=np.float64)),
+            predicted_loss=self.predicted_loss,
+            revision=condition.revision,
+        )
 
 
 class Evaluator:
@@ -92,5 +103,5 @@ class Evaluator:
             losses[part] = cross_entropies(logits, y)
         if not losses.isfinite().all():
             raise RunError("the test loss is not finite: training has diverged. Try a lower lr.")
-        found = correct, losses, norms if gradients else norms[:0]
-        return Scores(*(tensor.cpu().numpy() for tensor in found))
+        norms = norms if gradients else norms[:0]
+        return Scores(correct.cpu().numpy(), losses.cpu().numpy(), norms.cpu().numpy())

@@ -5,6 +5,7 @@ Any shift that is found is a lower bound on the worst-case loss. It is not a cer
 
 import torch
 
+from wdro_bench.config.registry import built_in
 from wdro_bench.data.dataset import Images, Labels
 from wdro_bench.evaluation.evaluator import Evaluator, Scores
 from wdro_bench.objective.ascent import Losses, cross_entropies, log_odds
@@ -13,11 +14,13 @@ from wdro_bench.objective.norms import gradient_moment, steepest
 ASCENT_STEPS = 10
 
 
-def worst_shift(
-    evaluator: Evaluator, images: Images, labels: Labels, radius: float
-) -> tuple[Scores, float]:
-    """The highest losses and the lowest accuracy found, and the loss that eq. (7) predicts."""
-    # The images share one budget: the root mean square of their distances is at most `radius`.
+@built_in("shift", revision=2, limit=1000)
+def worst_case(evaluator: Evaluator, images: Images, labels: Labels, level: float) -> Scores:
+    """The Wasserstein radius, with inputs from -1 to 1.
+
+    Gives the highest losses and the lowest accuracy found, and the loss that eq. (7) predicts.
+    """
+    radius = level  # one budget for all: the root mean square of their distances
     shifts = torch.zeros(images.shape, device=evaluator.device).permute(0, 3, 1, 2)
     gradients = torch.empty_like(shifts)
 
@@ -40,4 +43,5 @@ def worst_shift(
     visit(log_odds)
     visited.append(evaluator.scores(images, labels, shifts=radius * steepest(gradients, 2)))
     worst = max(visited, key=lambda scores: float(scores.losses.mean()))
-    return worst._replace(correct=min(visited, key=lambda s: s.accuracy).correct), predicted
+    lowest = min(visited, key=lambda scores: scores.accuracy)
+    return worst._replace(correct=lowest.correct, predicted_loss=predicted)

@@ -2,12 +2,12 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from wdro_bench.training.step import Feed, State, StepFunction
+from wdro_bench.fast.compiler import Function
 
 WARM_UP_STEPS = 3
 
@@ -23,29 +23,26 @@ def _no_collection() -> Iterator[None]:
         gc.enable()
 
 
-def graphed_step(
-    step: StepFunction, state: State, images: Tensor, labels: Tensor, feed: Feed
-) -> StepFunction:
-    """Capture `step` on the current stream, which must be the run's own and not the default.
+def graphed(
+    function: Function, inputs: Sequence[Tensor], warm_up: Callable[[], object]
+) -> Function:
+    """Capture on the current stream, which must not be the default one.
 
-    The graph keeps the addresses of `state`, `images` and `labels`: change them only in place.
+    cuDNN's search and cuBLAS's workspace cannot be captured, so `warm_up` first does the same work.
     """
-    fixed = Feed(*(tensor.clone() for tensor in feed))
-    # cuDNN's search and cuBLAS's workspace cannot be captured. On copies, they leave no update.
-    scratch = {name: tensor.clone() for name, tensor in state.items()}
+    fixed = [tensor.clone() for tensor in inputs]
     for _ in range(WARM_UP_STEPS):
-        step(scratch, images, labels, fixed)
-    del scratch
+        warm_up()
     graph = torch.cuda.CUDAGraph()
     # cuBLAS keeps a workspace per stream. Graphs captured on one stream would share it, and
     # then race when replayed side by side.
     with _no_collection(), torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        log = step(state, images, labels, fixed)
+        outputs = function(*fixed)
 
-    def replay(state: State, images: Tensor, labels: Tensor, feed: Feed) -> Tensor:
-        for target, source in zip(fixed, feed, strict=True):
+    def replay(*inputs: Tensor) -> list[Tensor]:
+        for target, source in zip(fixed, inputs, strict=True):
             target.copy_(source)
         graph.replay()
-        return log.clone()  # the next replay overwrites it
+        return [output.clone() for output in outputs]  # the next replay overwrites them
 
     return replay

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from wdro_bench.config.targets import Target
 from wdro_bench.data import load
 from wdro_bench.errors import ChangedModelError, RunError
-from wdro_bench.launch.plan import Job
 from wdro_bench.records import Behaviour, Run
 from wdro_bench.runs.behaviour import MENDED, WRONGLY
 from wdro_bench.runs.existing import same_but_for
 from wdro_bench.runs.folder import RunFolder, find_runs
+from wdro_bench.runs.job import Job
 from wdro_bench.runs.locks import try_lock
 
 UNLIKE = "unlike "

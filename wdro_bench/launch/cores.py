@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from wdro_bench.data.memory import memory_limit
-from wdro_bench.launch.plan import Job
 from wdro_bench.runs.estimate import memory_bytes
+from wdro_bench.runs.job import Job
 
 # With fewer runs each, the workers that end first would idle for much of the sweep.
 RUNS_PER_WORKER = 4

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from wdro_bench.errors import DeviceFaultError
 from wdro_bench.launch.cores import share_cores
 from wdro_bench.launch.devices import choose_devices
-from wdro_bench.launch.plan import Job
 from wdro_bench.launch.preflight import check_jobs
 from wdro_bench.launch.progress import Progress
 from wdro_bench.launch.supervisor import Supervisor
 from wdro_bench.records import Result
-from wdro_bench.runs.status import survey
+from wdro_bench.runs.job import Job
+from wdro_bench.runs.status import status_of
 from wdro_bench.training.events import Event
 from wdro_bench.training.signals import CLOSED_PIPE, Stop
 
 
 def run_here(
-    jobs: Sequence[Job], command: str, device: str, *, isolated: bool, finished: int = 0
+    jobs: Sequence[Job], device: str, *, isolated: bool, finished: int = 0
 ) -> tuple[dict[str, str], list[int]]:
     """The failures by run, and the signals that stopped the work.
 
@@ -25,7 +25,7 @@ def run_here(
     """
     devices, threads = choose_devices(device, jobs[0].config.gpu.devices), None
     shapes = check_jobs(jobs)
-    records = {job.id: survey(job.folder).record for job in jobs}
+    records = {job.id: status_of(job.folder).record for job in jobs}
     if devices == ["cpu"]:
         begun = (r for r in records.values() if r and r.step and not isinstance(r, Result))
         started = [record.execution.threads for record in begun]
@@ -46,10 +46,10 @@ def run_here(
             from wdro_bench.launch.worker import Worker
 
             try:
-                Worker(jobs, devices[0], 1, command, show, stop, threads).run()
+                Worker(jobs, devices[0], 1, show, stop, threads).run()
             except DeviceFaultError as fault:
                 print(f"Trying again in a new process, after: {fault}")
                 isolated = True
         if isolated:
-            Supervisor(jobs, devices, command, show, stop, threads).run()
+            Supervisor(jobs, devices, show, stop, threads).run()
     return progress.failures, stop.signals

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from wdro_bench.config.shifts import CORRUPTED
 from wdro_bench.data import Dataset, load
-from wdro_bench.data.cifar.corrupted import load_corrupted
+from wdro_bench.data.cifar.corrupted import CORRUPTED, load_corrupted
+from wdro_bench.data.subsets import split_of
 from wdro_bench.errors import UserError, require
-from wdro_bench.launch.plan import Job
-from wdro_bench.records import SEARCHES, Result
-from wdro_bench.runs.status import survey
+from wdro_bench.records import Result
+from wdro_bench.runs.job import Job
+from wdro_bench.runs.status import status_of
 
 
 def check_jobs(jobs: Sequence[Job]) -> dict[str, tuple[int, ...]]:
@@ -27,7 +27,7 @@ def check_jobs(jobs: Sequence[Job]) -> dict[str, tuple[int, ...]]:
         if any(job.data.fingerprint != data.record.fingerprint for job in mine):
             raise UserError(f"the {data.record.name} data here is not what these runs trained on")
         for config in {(c.train_size, c.validation_size): c for c in configs}.values():
-            config.split(data)
+            split_of(config, data)
         for shift in {c.shift for job in mine for c in job.conditions}:
             if shift.startswith(CORRUPTED):
                 load_corrupted(source, shift.partition(".")[2], 1, data.test_labels)
@@ -42,11 +42,11 @@ def _check_own_code(jobs: Sequence[Job], data: Dataset) -> None:
 
     to_train, to_attack = {}, {}
     for job in jobs:
-        config, record = job.config, survey(job.folder).record
+        config, record = job.config, status_of(job.folder).record
         if not isinstance(record, Result):
-            pieces = config.method.penalty, config.method.perturbation
-            to_train[repr((config.model, [getattr(p, "target", p) for p in pieces]))] = job
-        elif any(condition.shift in SEARCHES for condition in job.unmeasured(record)):
+            parts = config.method.penalty, config.method.perturbation
+            to_train[repr((config.model, [getattr(p, "target", p) for p in parts]))] = job
+        elif any(condition.is_search for condition in job.unmeasured(record)):
             to_attack[repr(config.model)] = job, record
     for job in to_train.values():
         rehearse(job, data)

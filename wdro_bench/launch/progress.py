@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from wdro_bench.durations import duration
-from wdro_bench.launch.plan import Job
 from wdro_bench.records import SALT_PEPPER, Condition, Run
 from wdro_bench.runs.estimate import work_per_step
+from wdro_bench.runs.job import Job
 from wdro_bench.training.events import Event
 
 LINE_SECONDS = 30

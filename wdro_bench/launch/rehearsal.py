@@ -13,14 +13,14 @@ from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
 from wdro_bench.data.augment import to_input
 from wdro_bench.errors import RunError, UserError
-from wdro_bench.launch.plan import Job
 from wdro_bench.objective.ascent import log_odds, loss_gradient
-from wdro_bench.observe import Observer
+from wdro_bench.observe import Observer, behaviour_of
 from wdro_bench.observe.theirs import blaming
 from wdro_bench.records import Run
 from wdro_bench.runs.attributes import Encoder, same
 from wdro_bench.runs.behaviour import described, differences
 from wdro_bench.runs.finished import CPU, evaluated_model
+from wdro_bench.runs.job import Job
 from wdro_bench.training.probe import probe, probe_order
 from wdro_bench.training.trainer import Trainer
 
@@ -32,7 +32,7 @@ ADVICE = (
 
 
 def _who(config: RunConfig) -> str:
-    named = (f"{key.rpartition('.')[2]} {piece.target}" for key, piece in config.targets.items())
+    named = (f"{key.rpartition('.')[2]} {target.name}" for key, target in config.targets.items())
     return f"{' with '.join(named)}, in method={config.method.label}"
 
 
@@ -44,8 +44,8 @@ def rehearse(job: Job, data: Dataset) -> None:
         settings = {"batch_size": size, "compile": False, "precision": "fp32"}
         with blaming(_who(job.config), (size, channels, height, width)):
             _rehearse(job.config.model_copy(update=settings), data)
-            again = Observer(data)(job.config, data.record.classes)
-            if changed := differences(job.behaviour, again):
+            again = Observer(data)(job.config, data.record)
+            if changed := differences(behaviour_of(job), again):
                 raise UserError(f"does not repeat itself ({described(changed)}). {ADVICE}")
 
     try:
@@ -83,7 +83,7 @@ def _rehearse(config: RunConfig, data: Dataset) -> None:
 
 def _shared_state(config: RunConfig) -> dict[str, Any]:
     """The global variables and class attributes in the user's files."""
-    modules = {name for piece in config.targets.values() for name in own_files(piece)}
+    modules = {name for target in config.targets.values() for name in own_files(target)}
     holders: dict[str, Any] = {name: sys.modules[name] for name in modules & sys.modules.keys()}
     holders |= {
         f"{module}.{name}": value

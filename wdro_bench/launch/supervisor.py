@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from wdro_bench.errors import DeviceFaultError, RunError, UserError
 from wdro_bench.launch.devices import runs_at_once
-from wdro_bench.launch.plan import Job
 from wdro_bench.launch.streak import Streak
+from wdro_bench.runs.job import Job
 from wdro_bench.terminal import outlive_terminal
 from wdro_bench.training.events import Event, Listener
 from wdro_bench.training.signals import Stop
@@ -30,7 +30,7 @@ class Fault(NamedTuple):
     details: str
 
 
-def _work(device: str, slots: int, threads: int | None, command: str, pipe: Connection) -> None:
+def _work(device: str, slots: int, threads: int | None, pipe: Connection) -> None:
     def stop_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
@@ -49,7 +49,7 @@ def _work(device: str, slots: int, threads: int | None, command: str, pipe: Conn
 
         gc.freeze()  # the collection after each run would otherwise go through all of torch
         try:
-            Worker(jobs, device, slots, command, tell, stop, threads).run()
+            Worker(jobs, device, slots, tell, stop, threads).run()
         except DeviceFaultError as fault:
             tell(Fault(str(fault), fault.details))
             os._exit(1)  # freeing anything on the GPU would raise again
@@ -85,13 +85,12 @@ class Supervisor:
         self,
         jobs: Sequence[Job],
         devices: Sequence[str],
-        command: str,
         tell: Listener,
         stop: Stop,
         threads: int | None = None,
     ) -> None:
         self.pending, self.devices = {job.id: job for job in jobs}, devices[: len(jobs)]
-        self.command, self.tell, self.stop, self.threads = command, tell, stop, threads
+        self.tell, self.stop, self.threads = tell, stop, threads
         self.children: dict[Connection, Child] = {}
         self.order, self.streak = list(self.pending), Streak()
         self.broken: dict[str, set[str]] = {device: set() for device in devices}
@@ -133,7 +132,7 @@ class Supervisor:
         slots = 1 if suspects else min(fair_share, runs_at_once(jobs[0].config, device))
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         ours, theirs = context.Pipe()
-        arguments = device, slots, self.threads, self.command, theirs
+        arguments = device, slots, self.threads, theirs
         process = context.Process(target=_work, args=arguments)
         process.start()
         theirs.close()

@@ -13,18 +13,22 @@ from filelock import BaseFileLock
 
 from wdro_bench.data import Dataset, load
 from wdro_bench.errors import DeviceFaultError, RunError, UserError
+from wdro_bench.evaluation.conditions import measure, with_measurement
+from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.faults import first_line, is_device_fault, is_out_of_memory, memory_advice
 from wdro_bench.hardware import prepare_process, try_kernel
-from wdro_bench.launch.plan import Job
 from wdro_bench.launch.streak import Streak
-from wdro_bench.records import Result
-from wdro_bench.runs.finished import measure_more
+from wdro_bench.observe import behaviour_of, check_record, check_unchanged
+from wdro_bench.records import Result, Run
+from wdro_bench.runs.finished import evaluated_model
+from wdro_bench.runs.job import Job
 from wdro_bench.runs.locks import try_lock
+from wdro_bench.training.active import ActiveRun
 from wdro_bench.training.events import Event, Listener
-from wdro_bench.training.loop import Session
+from wdro_bench.training.loop import train
 from wdro_bench.training.signals import Interrupted, Stop
 
-RETRY_SECONDS = 1
+RETRY_SECONDS, DONE = 1, True
 
 
 @dataclass(eq=False)
@@ -32,7 +36,8 @@ class Slot:
     """Room for one run. On CUDA each has a stream, so that the runs' kernels overlap."""
 
     stream: torch.cuda.Stream | None
-    session: Session | None = None
+    run: ActiveRun | None = None
+    loop: Iterator[None] | None = None
     lock: BaseFileLock | None = None
 
 
@@ -42,12 +47,11 @@ class Worker:
         jobs: Sequence[Job],
         device: str,
         slots: int,
-        command: str,
         tell: Listener,
         stop: Stop,
         threads: int | None = None,
     ) -> None:
-        self.queue, self.command, self.tell, self.stop = list(jobs), command, tell, stop
+        self.queue, self.tell, self.stop = list(jobs), tell, stop
         self.device, self.threads, self.streak = torch.device(device), threads, Streak()
         if on_gpu := self.device.type == "cuda":
             try_kernel(self.device)
@@ -56,6 +60,7 @@ class Worker:
             torch.set_num_threads(threads)
         self.slots = [Slot(torch.cuda.Stream() if on_gpu else None) for _ in range(slots)]
         self._load = functools.lru_cache(maxsize=2)(load)
+        self._sharing: list[ActiveRun] = []
         self._retry_at = 0.0
         self._waiting = False
 
@@ -63,8 +68,8 @@ class Worker:
         """Returns when every job is done or has failed, here or elsewhere, or on a signal."""
         while not self.stop.signals and (self.queue or self._busy()):
             for slot in list(self.slots):
-                if slot.session:
-                    self._advance(slot, slot.session.job)
+                if slot.run:
+                    self._advance(slot, slot.run.job)
                 elif self.queue and time.monotonic() >= self._retry_at and not self.stop.signals:
                     self._claim(slot)
             if not self._busy():
@@ -73,7 +78,7 @@ class Worker:
             self._put_down(slot)
 
     def _busy(self) -> list[Slot]:
-        return [slot for slot in self.slots if slot.session]
+        return [slot for slot in self.slots if slot.run]
 
     def _claim(self, slot: Slot) -> None:
         for job in self.streak.in_order(self.queue):
@@ -96,7 +101,7 @@ class Worker:
 
     def _start(self, slot: Slot, job: Job) -> None:
         record, failure = job.folder.read(), job.folder.failure()
-        job.check_record(record)
+        check_record(job, record)
         if not job.is_done(record):
             if failure and failure != job.earlier_failure:
                 return self._release(slot, Event("failed", job.id, failure.cause))
@@ -105,13 +110,32 @@ class Worker:
             with self.stop.at_once():
                 data = self._data(job)
                 if not isinstance(record, Result):
-                    slot.session = Session(
-                        job, data, self.device, self.command, self.tell, self.stop, self.threads
+                    check_unchanged(job, data)
+                    slot.run = ActiveRun(
+                        job,
+                        data,
+                        self.device,
+                        behaviour_of(job),
+                        self.tell,
+                        self.stop,
+                        self.threads,
                     )
+                    slot.run.sharing, slot.loop = self._sharing, train(slot.run)
+                    self._sharing.append(slot.run)
                     return None
-            measure_more(job, record, data, self.device, self.stop)
+            self._measure_more(job, record, data)
             return self._release(slot, Event("done", job.id, step=record.step))
         return self._release(slot, Event("done", job.id))
+
+    def _measure_more(self, job: Job, record: Run, data: Dataset) -> None:
+        """Add the job's conditions to its result, one at a time so that a stop loses none."""
+        model = evaluated_model(job.folder, record, job.config, self.device, data)
+        evaluator = Evaluator(model, self.device)
+        for condition in job.unmeasured(record):
+            with self.stop.at_once():
+                measured = measure(evaluator, data, condition, job.config).measurement(condition)
+            measurements = with_measurement(record.measurements, measured)
+            job.folder.write(record := record.model_copy(update={"measurements": measurements}))
 
     def _data(self, job: Job) -> Dataset:
         data = self._load(job.config.source)
@@ -121,15 +145,15 @@ class Worker:
 
     def _advance(self, slot: Slot, job: Job) -> None:
         with self._attempt(slot, job):
-            assert slot.session
-            if slot.session.advance([other.session for other in self.slots if other.session]):
-                self._release(slot, Event("done", job.id, step=slot.session.step))
+            assert slot.run and slot.loop
+            if next(slot.loop, DONE):
+                self._release(slot, Event("done", job.id, step=slot.run.step))
 
     def _put_down(self, slot: Slot) -> None:
-        assert slot.session
-        job, step = slot.session.job, slot.session.step
+        assert slot.run
+        job, step = slot.run.job, slot.run.step
         with self._attempt(slot, job):
-            slot.session.save()
+            slot.run.save()
             self._release(slot, Event("stopped", job.id, step=step))
 
     @contextlib.contextmanager
@@ -140,8 +164,8 @@ class Worker:
                 yield
         except (Interrupted, Exception) as error:
             # A signal also kills a compiler at work, which then looks like a failure.
-            if isinstance(error, Interrupted) or (self.stop.signals and not slot.session):
-                if not slot.session:
+            if isinstance(error, Interrupted) or (self.stop.signals and not slot.run):
+                if not slot.run:
                     self._release(slot, None)
                 return
             self._fail(slot, job, error)
@@ -171,10 +195,11 @@ class Worker:
         )
 
     def _release(self, slot: Slot, event: Event | None) -> None:
-        if slot.session:
+        if slot.run:
             if slot.stream:
                 slot.stream.synchronize()  # queued replays still use the graph's memory
-            slot.session = None
+            self._sharing.remove(slot.run)
+            slot.run, slot.loop = None, None
             gc.collect()
         if slot.lock:
             slot.lock.release()

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from wdro_bench.config.schema import BuiltInModel
-from wdro_bench.config.targets import Target, resolve
+from wdro_bench.config.targets import Target, built_in_target, resolve
 from wdro_bench.errors import UserError
-from wdro_bench.models.resnet import small_resnet
-from wdro_bench.models.wide_resnet import WideResNet
 from wdro_bench.seeds import seeded, stream
 
 _reuses_parts: dict[tuple[object, str], bool] = {}
@@ -21,14 +19,17 @@ def build_model(
     spec: BuiltInModel | Target, classes: int, image_shape: Sequence[int], seed: int
 ) -> nn.Module:
     """Drawn on the CPU, so that a seed gives the same weights on every device."""
-    channels = image_shape[-1]
     with seeded(seed, "weights"):
         if isinstance(spec, Target):
             return _own_model(spec, classes, image_shape)
-        if spec.depth and spec.width:
-            widths = [16 * spec.width << stage for stage in range(3)]
-            return WideResNet(classes, channels, spec.depth, widths)
-        return small_resnet(spec.architecture, classes, channels)
+        return _call(built_in_target("model", spec.architecture, dict(spec)), classes, image_shape)
+
+
+def _call(target: Target, classes: int, image_shape: Sequence[int]) -> nn.Module:
+    model = target.build(classes=classes, num_classes=classes, channels=image_shape[-1])
+    if not isinstance(model, nn.Module):
+        raise UserError(f"model._target_ {target.name} must give a torch.nn.Module")
+    return model
 
 
 def fixed_images(image_shape: Sequence[int], count: int = 2) -> Tensor:
@@ -39,16 +40,11 @@ def fixed_images(image_shape: Sequence[int], count: int = 2) -> Tensor:
 
 
 def _own_model(spec: Target, classes: int, image_shape: Sequence[int]) -> nn.Module:
-    def build() -> nn.Module:
-        model = spec.build(classes=classes, num_classes=classes, channels=image_shape[-1])
-        if not isinstance(model, nn.Module):
-            raise UserError(f"model._target_ {spec.target} must give a torch.nn.Module")
-        return model
-
-    model = build()
+    model = _call(spec, classes, image_shape)
     if (key := (resolve(spec.target), repr(spec))) not in _reuses_parts:
         with seeded(0, "again"):
-            _reuses_parts[key] = not {*model.parameters()}.isdisjoint(build().parameters())
+            again = _call(spec, classes, image_shape)
+        _reuses_parts[key] = not {*model.parameters()}.isdisjoint(again.parameters())
     if _reuses_parts[key]:  # such as a backbone in a global variable, which no run may change
         model = copy.deepcopy(model)
     # Parts that the constructor put in evaluation mode stay there. A whole model in that mode is

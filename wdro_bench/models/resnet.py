@@ -2,8 +2,19 @@
 
 from torch import nn
 
+from wdro_bench.config.registry import built_in
 from wdro_bench.errors import UserError
 from wdro_bench.fast.layers import Conv, NormAct
+
+
+@built_in("model", multiply_adds=556e6, weights=11.2e6)
+def resnet18(classes: int, channels: int) -> nn.Module:
+    return small_resnet("resnet18", classes, channels)
+
+
+@built_in("model", multiply_adds=1298e6, weights=23.5e6)
+def resnet50(classes: int, channels: int) -> nn.Module:
+    return small_resnet("resnet50", classes, channels)
 
 
 def small_resnet(name: str, classes: int, channels: int) -> nn.Module:

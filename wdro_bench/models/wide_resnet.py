@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
+from wdro_bench.config.fields import Count, where
+from wdro_bench.config.registry import built_in
 from wdro_bench.fast.layers import Conv, NormAct
 
 STEM_WIDTH = 16
@@ -65,3 +69,15 @@ class WideResNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.fc(self.bn(self.blocks(self.stem(x))).mean((2, 3)))
+
+
+@built_in("model", label="wrn{depth}_{width}")
+def wide_resnet(
+    classes: int,
+    channels: int,
+    depth: Annotated[
+        Count, Field(ge=10, le=1000), where(lambda n: n % 6 == 4, "must be 10, 16, 22, 28, …")
+    ],
+    width: Annotated[Count, Field(le=32)],
+) -> nn.Module:
+    return WideResNet(classes, channels, depth, [16 * width << stage for stage in range(3)])

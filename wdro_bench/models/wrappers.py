@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from wdro_bench.config.method import Method
+from wdro_bench.config.method import MethodConfig
+from wdro_bench.config.registry import built_in, built_ins
 
 
+@built_in("test_filter", "median")
 class MedianFilter(nn.Module):
     """The median of each 3×3 neighbourhood: the classic remedy for salt-and-pepper noise."""
 
@@ -25,8 +27,9 @@ class FromUnitRange(nn.Module):
         return 2 * images - 1
 
 
-def as_tested(network: nn.Module, method: Method) -> nn.Module:
+def as_tested(network: nn.Module, method: MethodConfig) -> nn.Module:
     """The network behind the method's test-time filter, if it has one."""
-    model = nn.Sequential(MedianFilter(), network) if method.test_filter else network
+    name = method.test_filter
+    model = nn.Sequential(built_ins("test_filter")[name].load()(), network) if name else network
     model.eval()  # which gives None where a model overrides train() carelessly
     return model

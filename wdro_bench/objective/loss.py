@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from wdro_bench.config.fields import Fraction
+from wdro_bench.config.registry import check
 from wdro_bench.objective.ascent import input_gradient
-from wdro_bench.objective.checks import at_least
 from wdro_bench.objective.derivatives import (
     shield_from_autocast,
     twice_differentiable,
@@ -42,7 +43,7 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         self.classes, self.penalty, self.perturbation = classes, penalty, perturbation
-        self.smoothing = nn.Buffer(torch.tensor(at_least(0, 1, smoothing=smoothing)))
+        self.smoothing = nn.Buffer(torch.tensor(check("smoothing", Fraction, smoothing)))
 
     def kernels(self, device: torch.device) -> contextlib.AbstractContextManager[None]:
         """Those that the model runs on. Checkpointed attention needs them for `backward` too."""

@@ -6,7 +6,8 @@ Numbers are buffers, not floats, so that one compiled step serves every value of
 import torch
 from torch import Tensor, nn
 
-from wdro_bench.objective.checks import at_least
+from wdro_bench.config.fields import Exponent, NonNegative
+from wdro_bench.config.registry import built_in
 from wdro_bench.objective.norms import gradient_moment
 
 
@@ -18,14 +19,15 @@ class Penalty(nn.Module):
         return {"gradient_norm": gradient_moment(gradient, p=2, norm=2)}
 
 
+@built_in("penalty", "squared")
 class SquaredGradient(Penalty):
     """γ · mean ‖∇h‖₂², which the paper's experiments train on."""
 
     gamma: Tensor
 
-    def __init__(self, gamma: float) -> None:
+    def __init__(self, gamma: NonNegative) -> None:
         super().__init__()
-        self.gamma = nn.Buffer(torch.tensor(at_least(0, gamma=gamma)))
+        self.gamma = nn.Buffer(torch.tensor(gamma))
 
     def forward(self, gradient: Tensor) -> Tensor:
         return self.gamma * gradient.square().sum() / len(gradient)
@@ -36,15 +38,16 @@ class SquaredGradient(Penalty):
         return logged | {"radius": 2 * self.gamma * logged["gradient_norm"]}
 
 
+@built_in("penalty", "wasserstein")
 class Wasserstein(Penalty):
     """Radius · G: the paper's eq. (7), or eq. (8) on perturbed data."""
 
     radius: Tensor
 
-    def __init__(self, radius: float, p: float = 2, norm: float = 2) -> None:
+    def __init__(self, radius: NonNegative, p: Exponent = 2, norm: Exponent = 2) -> None:
         super().__init__()
-        self.radius = nn.Buffer(torch.tensor(at_least(0, radius=radius)))
-        self.p, self.norm = at_least(1, p=p), at_least(1, norm=norm)
+        self.radius = nn.Buffer(torch.tensor(radius))
+        self.p, self.norm = p, norm
 
     def forward(self, gradient: Tensor) -> Tensor:
         return self.radius * gradient_moment(gradient, self.p, self.norm)

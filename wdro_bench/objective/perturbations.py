@@ -4,14 +4,18 @@ Randomness comes in as `draws`, made on the host. A step is then a pure function
 which exact resuming, compilation and CUDA graphs all rely on.
 """
 
+from typing import Annotated
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor, nn
 
+from wdro_bench.config.fields import Exponent, Fraction, InnerSteps, NonNegative, Positive
+from wdro_bench.config.registry import built_in
 from wdro_bench.objective.ascent import climb, cross_entropies, input_gradient, loss_gradient
-from wdro_bench.objective.checks import at_least
 from wdro_bench.objective.derivatives import twice_differentiable
 from wdro_bench.objective.norms import per_example, steepest
 from wdro_bench.objective.substitution import frozen
@@ -31,14 +35,15 @@ class Perturbation(nn.Module):
         return np.empty(0)
 
 
+@built_in("perturbation", "mixup", keys={"alpha": "mixup_alpha"})
 class Mixup(Perturbation):
     """Blend each example with its partner in the reversed batch, keeping the larger share."""
 
     not_in_graph = ("alpha",)
 
-    def __init__(self, alpha: float = 0.5) -> None:
+    def __init__(self, alpha: Annotated[Positive, Field(ge=1e-6)] = 0.5) -> None:
         super().__init__()
-        self.alpha = at_least(1e-6, alpha=alpha)
+        self.alpha = alpha
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> NDArray[np.floating]:
         return rng.beta(self.alpha, self.alpha, shape[0])
@@ -54,14 +59,15 @@ class _PerValue(Perturbation):
 
     rate: Tensor
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self, rate: Fraction) -> None:
         super().__init__()
-        self.rate = nn.Buffer(torch.tensor(at_least(0, 1, rate=rate)))
+        self.rate = nn.Buffer(torch.tensor(rate))
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> NDArray[np.floating]:
         return rng.random(shape, dtype=np.float32)
 
 
+@built_in("perturbation", "masking")
 class Masking(_PerValue):
     """Set a random share of the input values to zero."""
 
@@ -69,6 +75,7 @@ class Masking(_PerValue):
         return images.masked_fill(draws < self.rate, 0), targets
 
 
+@built_in("perturbation", "salt_pepper")
 class SaltPepper(_PerValue):
     """Set a random share of the input values to −1 or 1: training on the test noise."""
 
@@ -82,12 +89,13 @@ class _InBall(Perturbation):
 
     size: Tensor
 
-    def __init__(self, size: float, norm: float = 2, steps: int = 1) -> None:
+    def __init__(self, size: NonNegative, norm: Exponent = 2, steps: InnerSteps = 1) -> None:
         super().__init__()
-        self.size = nn.Buffer(torch.tensor(at_least(0, size=size)))
-        self.norm, self.steps = at_least(1, norm=norm), int(at_least(1, steps=steps))
+        self.size = nn.Buffer(torch.tensor(size))
+        self.norm, self.steps = norm, steps
 
 
+@built_in("perturbation", "adversarial", keys={"steps": "inner_steps"})
 class Adversarial(_InBall):
     """Move each input to raise its loss."""
 
@@ -100,6 +108,7 @@ class Adversarial(_InBall):
         return moved, targets
 
 
+@built_in("perturbation", "virtual", keys={"steps": "inner_steps"})
 class VirtualAdversarial(_InBall):
     """Move each input to change its prediction most, in KL divergence. Needs no label."""
 
@@ -124,6 +133,7 @@ class VirtualAdversarial(_InBall):
         return torch.where(per_example(changes[0] >= changes[1], images), ahead, behind), targets
 
 
+@built_in("perturbation", "wrm", keys={"steps": "inner_steps"})
 class RobustSurrogate(Perturbation):
     """Move each input to the maximiser of h(z) − multiplier · ½‖z − x‖₂² (WRM, Sinha et al.).
 
@@ -133,10 +143,10 @@ class RobustSurrogate(Perturbation):
 
     multiplier: Tensor
 
-    def __init__(self, multiplier: float, steps: int = 3) -> None:
+    def __init__(self, multiplier: Positive, steps: InnerSteps = 3) -> None:
         super().__init__()
-        self.multiplier = nn.Buffer(torch.tensor(at_least(1e-12, multiplier=multiplier)))
-        self.steps = int(at_least(1, steps=steps))
+        self.multiplier = nn.Buffer(torch.tensor(multiplier))
+        self.steps = steps
 
     def forward(self, model: nn.Module, images: Tensor, targets: Tensor, draws: Tensor) -> Batch:
         moved = images

@@ -1,4 +1,4 @@
-"""Observes what a run's code does on small fixed inputs. `behaviour.py` compares the results."""
+"""Observes what a run's code does on small fixed inputs. `runs/behaviour.py` compares them."""
 
 import contextlib
 import functools
@@ -6,14 +6,18 @@ import hashlib
 import json
 from pathlib import Path
 
-from wdro_bench.config.library import PACKAGE
+from wdro_bench.config.registry import PACKAGE
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.config.targets import Target
+from wdro_bench.config.targets import Target, source_digest, source_path
 from wdro_bench.data import Dataset, load
-from wdro_bench.data.dataset import user_cache
-from wdro_bench.records import Behaviour
+from wdro_bench.errors import RunError
+from wdro_bench.files import user_cache
+from wdro_bench.records import SOURCE_DIGEST, Behaviour, DataRecord, Run
+from wdro_bench.runs.behaviour import changes_since, described, differences
+from wdro_bench.runs.job import Job
+from wdro_bench.runs.provenance import versions
 
-BUILT_IN_IMAGES = (32, 32, 3)
+CIFAR_IMAGES = (32, 32, 3)  # known without a download
 
 
 class Observer:
@@ -24,16 +28,40 @@ class Observer:
         self._seen: dict[str, Behaviour] = {}
         self._shape = functools.cache(lambda source: (data or load(source)).train_images.shape[1:])
 
-    def __call__(self, config: RunConfig, classes: int) -> Behaviour:
+    def __call__(self, config: RunConfig, data: DataRecord) -> Behaviour:
         found: Behaviour = {}
-        for key, piece in config.targets.items():
-            shape = self._shape(config.source) if config.dataset.name == "own" else BUILT_IN_IMAGES
-            if (case := repr((key, piece, shape, classes))) not in self._seen:
+        classes = data.classes
+        for key, target in config.targets.items():
+            shape = self._shape(config.source) if data.official is None else CIFAR_IMAGES
+            if (case := repr((key, target, shape, classes))) not in self._seen:
                 from wdro_bench.observe.theirs import observe  # imports torch
 
                 self._seen[case] = observe(key, config, shape, classes)
             found |= self._seen[case]
         return found
+
+
+def behaviour_of(job: Job) -> Behaviour:
+    own = job.own_behaviour
+    return {} if own is None else built_in_behaviour(job.config) | own
+
+
+def check_unchanged(job: Job, data: Dataset) -> None:
+    """A queued job, or a worker that replaces a dead one, imports and reads its files anew."""
+    changed = differences(behaviour_of(job), Observer(data)(job.config, job.data))
+    for key, target in job.config.targets.items():
+        path = source_path(target.name)
+        if source_digest(path) != job.settings[key + SOURCE_DIGEST]:
+            changed = [path.name]
+    if changed:
+        what = described(changed)
+        raise RunError(f"{what} was edited after this sweep began. Repeat the command.")
+
+
+def check_record(job: Job, record: Run | None) -> None:
+    """Another copy of the sweep, with other code, may have begun this run since the plan."""
+    if record and (changed := changes_since(record, behaviour_of(job))):
+        raise RunError(f"it was begun with another {described(changed)}. Repeat the command.")
 
 
 def built_in_behaviour(config: RunConfig) -> Behaviour:
@@ -54,8 +82,6 @@ def built_in_behaviour(config: RunConfig) -> Behaviour:
 @functools.cache
 def _cache() -> Path:
     """Named by our source, so that any edit to it has everything observed again."""
-    from wdro_bench.runs.provenance import versions
-
     digest = hashlib.sha256(repr(versions()).encode())
     for path in sorted(PACKAGE.rglob("*.py")):
         digest.update(path.read_bytes())

@@ -1,17 +1,19 @@
 """A built-in part's behaviour: a few steps of the real trainer with it, tiny and in float64."""
 
+import contextlib
 import math
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wdro_bench.config.method import PIECES
+from wdro_bench.config.registry import built_ins
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data.augment import to_input
 from wdro_bench.data.dataset import assemble
-from wdro_bench.data.noise import salt_and_pepper
+from wdro_bench.errors import UserError
+from wdro_bench.evaluation.noise import corrupt
 from wdro_bench.models.build import build_model, fixed_images
 from wdro_bench.models.wide_resnet import WideResNet
 from wdro_bench.models.wrappers import as_tested
@@ -26,17 +28,10 @@ SETTINGS: dict[str, Any] = {
     "dataset": {"name": "shapes", "crop": 2},
     "model": {"architecture": "wide_resnet", "depth": 16, "width": 1},
     "method": {"label": "", "weight_decay": 2, "smoothing": 0.1},
-    **{"train_size": 9, "seed": 1, "steps": 3, "batch_size": 4, "lr": 0.02},
-    **{"average_decay": 0.5, "norm_decay": 0.5, "noise": [], "noise_seed": None},
-    **{"engine": "reference", "precision": "fp32", "compile": False, "device": "cpu"},
-    "gpu": {"devices": "all", "graphs": False, "runs_per_gpu": 1, "deterministic": False},
-    "launcher": {"name": "local"},
-    **{"checkpoint_seconds": 0, "stop_after": None, "data_dir": None, "runs_dir": "."},
+    **{"train_size": 9, "steps": 3, "batch_size": 4, "lr": 0.02},
+    **{"average_decay": 0.5, "norm_decay": 0.5, "engine": "reference", "precision": "fp32"},
 }
-ARGUMENTS = {
-    **{"gamma": 0.5, "radius": 0.5, "p": 3, "mixup_alpha": 0.5, "rate": 0.2, "size": 0.2},
-    **{"inner_steps": 3, "multiplier": 2},
-}
+ARGUMENTS = {"p": 3, "rate": 0.2, "size": 0.2, "multiplier": 2, "depth": 16, "width": 1}
 NORMS = (2, math.inf)
 
 
@@ -49,8 +44,20 @@ def observe(part: str) -> list[float]:
     return found
 
 
+def _arguments(kind: Any, name: str) -> dict[str, Any]:
+    """For each that must be set, the first of a few values that it accepts."""
+    found: dict[str, Any] = {}
+    for key, argument in built_ins(kind)[name].arguments.items():
+        for value in [ARGUMENTS.get(key), 0.5, 3, 1, 16, *get_args(argument.kind)] * (
+            argument.default is ...
+        ):
+            with contextlib.suppress(UserError):
+                found.setdefault(key, argument.spelt(key, value))
+    return found
+
+
 def _network(architecture: str) -> list[float]:
-    model = SETTINGS["model"] if architecture == "wide_resnet" else {"architecture": architecture}
+    model = {"architecture": architecture} | _arguments("model", architecture)
     config = RunConfig.model_validate(SETTINGS | {"model": model})
     network = build_model(config.model, CLASSES, SHAPE, 1).double()
     kernels = [weight.detach() for weight in network.parameters() if weight.dim() > 1]
@@ -68,9 +75,8 @@ def _training(key: str, name: str) -> list[float]:
     section, _, role = key.rpartition(".")
     if not section:
         return summary(_trained(SETTINGS | {key: name}, penalised=key == "engine"))
-    taken = PIECES[role][name].keys if role in PIECES else ()
-    method = SETTINGS["method"] | {role: name} | {k: v for k, v in ARGUMENTS.items() if k in taken}
-    variants = [method | {"norm": norm} for norm in NORMS] if "norm" in taken else [method]
+    method = SETTINGS["method"] | {role: name} | _arguments(role, name)
+    variants = [method | {"norm": norm} for norm in NORMS] if "norm" in method else [method]
     return summary(t for one in variants for t in _trained(SETTINGS | {"method": one}))
 
 
@@ -94,7 +100,7 @@ def _trained(settings: dict[str, Any], *, penalised: bool = False) -> list[Tenso
         for group in ("weights", "average")
     ]
     network.load_state_dict(end["average"] | end["buffers"], strict=False)
-    noisy = to_input(torch.from_numpy(salt_and_pepper(images, 0.1, 1))).double()
+    noisy = to_input(torch.from_numpy(corrupt(images, "salt_pepper", 0.1, 1))).double()
     return [losses.nan_to_num(0), *moves, as_tested(network, config.method)(noisy)]
 
 

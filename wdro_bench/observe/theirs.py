@@ -21,7 +21,7 @@ from wdro_bench.errors import UserError
 from wdro_bench.faults import first_line
 from wdro_bench.hardware import full_float32
 from wdro_bench.models.build import build_model, fixed_images
-from wdro_bench.objective.build import build_piece
+from wdro_bench.objective.build import build_part
 from wdro_bench.objective.substitution import named_tensors
 from wdro_bench.observe.numbers import draw_weights, summary
 from wdro_bench.records import Behaviour
@@ -30,25 +30,25 @@ from wdro_bench.seeds import seeded, stream
 
 
 def observe(key: str, config: RunConfig, shape: Sequence[int], classes: int) -> Behaviour:
-    piece, images = config.targets[key], fixed_images(shape)
+    target, images = config.targets[key], fixed_images(shape)
     role = key.rpartition(".")[2]
     observer = {"model": _model, "penalty": _penalty, "perturbation": _perturbation}[role]
-    with blaming(f"{role} {piece.target}", images.shape), seeded(0, "observe"), full_float32():
+    with blaming(f"{role} {target.name}", images.shape), seeded(0, "observe"), full_float32():
         seen = observer(config, images, classes)
     # Only what was given the same arguments and images can be compared.
-    case = hashlib.sha256(repr((_sorted(piece), tuple(shape), classes)).encode()).hexdigest()[:8]
-    defining = source_path(piece.target).resolve()  # which is among the run's settings
-    imported = {module: path for module, path in own_files(piece).items() if path != defining}
+    case = hashlib.sha256(repr((_sorted(target), tuple(shape), classes)).encode()).hexdigest()[:8]
+    defining = source_path(target.name).resolve()  # which is among the run's settings
+    imported = {module: path for module, path in own_files(target).items() if path != defining}
     found: Behaviour = {f"{key} imports {m}": source_digest(path) for m, path in imported.items()}
     edition = f"{case}-{source_digest(defining)}"
     for name, value in seen.items():
-        found[f"{MENDED} {piece.target}" if name == MENDED else f"{key} {name} @{edition}"] = value
+        found[f"{MENDED} {target.name}" if name == MENDED else f"{key} {name} @{edition}"] = value
     return found
 
 
-def _sorted(piece: Target) -> str:
+def _sorted(target: Target) -> str:
     """One spelling for arguments that are the same setting."""
-    return repr(sorted((key, repr(value)) for key, value in flatten(piece.model_dump())))
+    return repr(sorted((key, repr(value)) for key, value in flatten(target.model_dump())))
 
 
 @contextlib.contextmanager
@@ -127,7 +127,7 @@ def _check_logits(logits: Tensor, count: int, classes: int) -> None:
 
 
 def _penalty(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
-    value = build_piece(config.method, "penalty")(gradient := images.clone().requires_grad_())
+    value = build_part(config.method, "penalty")(gradient := images.clone().requires_grad_())
     if not isinstance(value, Tensor) or value.dim():
         raise UserError(f"gave {_form(value)}, not a tensor of shape [] for the whole batch")
     if not value.requires_grad:
@@ -143,7 +143,7 @@ def _perturbation(config: RunConfig, images: Tensor, classes: int) -> Behaviour:
 
     @torch.no_grad()
     def moves(model: nn.Module) -> list[Tensor]:
-        perturbation = build_piece(config.method, "perturbation")
+        perturbation = build_part(config.method, "perturbation")
         draws = np.array(perturbation.draw(stream(0, "draws"), images.shape), "f")
         moved = perturbation(model, images.clone(), targets.clone(), torch.from_numpy(draws))
         if (found := _form(moved)) != (wanted := _form((images, targets))):

@@ -54,6 +54,12 @@ class Attributes:
         return {k: v for k, v in self._first.items() if has_tensor(v)} | self.changed()
 
 
+def python_state(watched: Iterable[Attributes]) -> list[str]:
+    """What has changed, but for tensors, which are mostly the last batch's activations."""
+    changed = (item for attributes in watched for item in attributes.changed().items())
+    return [name.lstrip(".") for name, value in changed if not has_tensor(value)]
+
+
 def restore(module: nn.Module, saved: dict[str, Any], device: torch.device) -> None:
     encode = Encoder.of(module, None)
     for key, value in saved.items():

@@ -7,12 +7,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from wdro_bench.config.registry import built_ins
 from wdro_bench.records import DataRecord, Run, Setting
 
 Settings = Mapping[str, Setting]
 
-# Multiply-adds per 32×32 image, and weights.
-KNOWN_MODELS = {"resnet18": (556e6, 11.2e6), "resnet50": (1298e6, 23.5e6)}
 # Multiply-adds a second, for a folder with no run to go by.
 ASSUMED_RATES = {"cpu": 2e11, "cuda": 3e13}
 BYTES_PER_WEIGHT = 16  # the weight, its average and Adam's two moments
@@ -21,9 +20,9 @@ KIND = ("model", "batch_size", "engine", "method.penalty", "method.perturbation"
 
 
 def _model_size(name: str) -> tuple[float, float]:
-    """A model of the user's own is taken for the paper's."""
-    if name in KNOWN_MODELS:
-        return KNOWN_MODELS[name]
+    """Multiply-adds per 32×32 image, and weights. An unknown model is taken for the paper's."""
+    if (model := built_ins("model").get(name)) and "weights" in model.facts:
+        return model.facts["multiply_adds"], model.facts["weights"]
     wrn = re.fullmatch(r"wrn(\d+)_(\d+)", name)
     layers, channels = ((int(wrn[1]) - 4) / 3, 16 * int(wrn[2])) if wrn else (8, 32)
     # Each stage doubles the channels and quarters the positions, so all three cost alike.

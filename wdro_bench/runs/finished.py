@@ -9,17 +9,15 @@ from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target
 from wdro_bench.data import Dataset, load
 from wdro_bench.errors import ChangedModelError, RunError, UserError
-from wdro_bench.evaluation.conditions import measure, with_measurement
+from wdro_bench.evaluation.conditions import measure
 from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.files import user_path
-from wdro_bench.launch.plan import Job
 from wdro_bench.models.wrappers import FromUnitRange, as_tested
 from wdro_bench.records import CLEAN, Result, Run
 from wdro_bench.runs.checkpoint import is_checkpoint_of, load_checkpoint
 from wdro_bench.runs.folder import RunFolder, find_runs
 from wdro_bench.runs.network import fixed_outputs, frozen_weights, rebuilt
 from wdro_bench.runs.stored import stored_config
-from wdro_bench.training.signals import Stop
 
 CPU = torch.device("cpu")
 ROUNDING = 2e-3
@@ -80,13 +78,3 @@ def load_model(run: str | os.PathLike[str], *, trust: bool = False) -> nn.Module
         raise UserError(f"{run} has not finished. Repeat its command to resume it.")
     config = stored_config(record, {}, trusted=trust)
     return nn.Sequential(FromUnitRange(), evaluated_model(folders[0], record, config)).eval()
-
-
-def measure_more(job: Job, record: Run, data: Dataset, device: torch.device, stop: Stop) -> None:
-    """Add the job's conditions to its result, one at a time so that a stop loses none."""
-    evaluator = Evaluator(evaluated_model(job.folder, record, job.config, device, data), device)
-    for condition in job.unmeasured(record):
-        with stop.at_once():
-            measured = measure(evaluator, data, condition, job.config).measurement(condition)
-        measurements = with_measurement(record.measurements, measured)
-        job.folder.write(record := record.model_copy(update={"measurements": measurements}))

@@ -7,18 +7,28 @@ import re
 from pathlib import Path
 from typing import Any
 
+from wdro_bench.config.fields import Mark
 from wdro_bench.config.overrides import flatten
-from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.recipe import PAPER_RECIPE
+from wdro_bench.config.schema import DEFAULTS, RunConfig, marked
 from wdro_bench.config.targets import Target, source_digest, source_path
-from wdro_bench.records import PAPER_CROP, RECIPE_KEYS, SOURCE_DIGEST, DataRecord, Setting
+from wdro_bench.records import SOURCE_DIGEST, DataRecord, Setting
 
-COPIED = {"seed", "steps", "engine", "validation_size", "recipe", *RECIPE_KEYS}
+APART = marked(Mark.NOT_IDENTITY, Mark.SHARED)
+UNSAID = {
+    k: v for k, v in flatten(DEFAULTS | {"recipe": PAPER_RECIPE}) if k not in marked(Mark.ALWAYS)
+}
 
 
 def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
     """One spelling for each setting, so that `train_size=50000` and `all` are the same run."""
-    available = data.train_images - (config.validation_size or 0)
+    available, model = data.train_images - (config.validation_size or 0), config.model
     values: dict[str, Any] = {
+        key: value
+        for key, value in flatten(config.model_dump(exclude=set(APART)))
+        if key not in APART and value != UNSAID.get(key, ...)
+    }
+    values |= {
         "dataset": data.name,
         "fingerprint": data.fingerprint,
         "train_size": min(config.train_size or available, available),
@@ -27,17 +37,10 @@ def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
         "norm_decay": config.decay("norm_decay"),
         "precision": "fp32" if config.engine == "reference" else config.precision,
     }
-    values |= config.model_dump(include=COPIED, exclude_defaults=True)
-    if not config.dataset.flip:
-        values["dataset.flip"] = False
-    if config.dataset.crop != PAPER_CROP:
-        values["dataset.crop"] = config.dataset.model_dump()["crop"]
-    method = config.method.model_dump(exclude={"label"}, exclude_defaults=True)
-    values |= flatten(method, "method.")
-    if isinstance(config.model, Target):
-        values |= flatten(config.model.model_dump(), "model.")
-    else:
-        values["model"] = config.model.name
+    if not isinstance(model, Target):
+        values["model"] = model.name
+        for key in "architecture", *re.findall(r"{(\w+)}", model.label):
+            del values[f"model.{key}"]
     for key in [key for key in values if key.endswith("._target_")]:
         owner, target = key.removesuffix("._target_"), values.pop(key)
         values |= {owner: target, owner + SOURCE_DIGEST: source_digest(source_path(target))}

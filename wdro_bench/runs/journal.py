@@ -15,10 +15,10 @@ from wdro_bench.data.dataset import Indices
 from wdro_bench.errors import RunError
 from wdro_bench.evaluation.evaluator import Scores
 from wdro_bench.files import replace_file
-from wdro_bench.launch.plan import Job
-from wdro_bench.records import Execution, Measurement, Result, Run
+from wdro_bench.records import Behaviour, Execution, Measurement, Result, Run
 from wdro_bench.runs import metrics, provenance
 from wdro_bench.runs.checkpoint import is_checkpoint_of, save_checkpoint
+from wdro_bench.runs.job import Job
 from wdro_bench.runs.tensorboard import Board
 
 
@@ -26,15 +26,14 @@ class Journal:
     """Starts a run's folder, or takes it up again from the checkpoint `saved`."""
 
     def __init__(
-        self, job: Job, execution: Execution, command: str, saved: dict[str, Any] | None
+        self, job: Job, execution: Execution, behaviour: Behaviour, saved: dict[str, Any] | None
     ) -> None:
         self.job, folder, config = job, job.folder, job.config.model_dump(mode="json")
         self._keep_sources()
         if saved:
             # A resumed run may be asked for other test conditions.
             # What one in format 1 did not record of its behaviour is taken to be as it is now.
-            behaviour = job.behaviour | saved["run"].get("behaviour", {})
-            now = {"config": config, "behaviour": behaviour}
+            now = {"config": config, "behaviour": behaviour | saved["run"].get("behaviour", {})}
             self.record = Run.model_validate(saved["run"] | now)
             # What `evaluate` added is not in the checkpoint, and outlives a lost result.json.
             with contextlib.suppress(RunError):
@@ -44,13 +43,13 @@ class Journal:
             self.record = Run(
                 id=job.id,
                 settings=job.settings,
-                behaviour=job.behaviour,
+                behaviour=behaviour,
                 config=config,
                 data=job.data,
                 execution=execution,
                 versions=provenance.versions(),
                 commit=provenance.commit(),
-                command=command,
+                command=job.command,
             )
             folder.write(self.record)
         replace_file(folder.path / "config.yaml", job.config.as_yaml())
@@ -65,12 +64,12 @@ class Journal:
 
     def _keep_sources(self) -> None:
         """The user's files will be edited, and the run's model can only be rebuilt from these."""
-        for key, piece in self.job.config.targets.items():
-            defining = source_path(piece.target)
+        for key, target in self.job.config.targets.items():
+            defining = source_path(target.name)
             # Only code about tensors: a file of settings may hold passwords, and runs get shared.
             files = {
                 f"{module}.py": path
-                for module, path in own_files(piece).items()
+                for module, path in own_files(target).items()
                 if path != defining.resolve() and b"torch" in read_source(path)
             }
             for name, path in (files | {defining.name: defining}).items():

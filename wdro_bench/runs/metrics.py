@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from wdro_bench.records import TRAINING_COLUMNS
 
 COLUMNS = ("step", "seconds", *TRAINING_COLUMNS, "test_images", "accuracy")
-LOG_POINTS, PROBE_POINTS = 100, 10
 
 Row = dict[str, float]
 

@@ -10,7 +10,7 @@ from wdro_bench.runs.locks import is_running
 State = Literal["finished", "running", "stopped", "failed", "damaged", "not started"]
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
     state: State
     record: Run | None = None
     cause: str = ""
@@ -20,15 +20,15 @@ class Standing(NamedTuple):
         return self.record.step if self.record else 0
 
 
-def survey(folder: RunFolder) -> Standing:
+def status_of(folder: RunFolder) -> Status:
     try:
         record = folder.read()
     except RunError as error:
-        return Standing("damaged", cause=str(error))
+        return Status("damaged", cause=str(error))
     if isinstance(record, Result):
-        return Standing("finished", record)
+        return Status("finished", record)
     if is_running(folder):
-        return Standing("running", record)
+        return Status("running", record)
     if failure := folder.failure():
-        return Standing("failed", record, failure.cause)
-    return Standing("stopped" if record else "not started", record)
+        return Status("failed", record, failure.cause)
+    return Status("stopped" if record else "not started", record)

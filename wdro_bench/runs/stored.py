@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.fields import Mark
+from wdro_bench.config.schema import RunConfig, marked
 from wdro_bench.config.targets import Target, source_digest, source_path
 from wdro_bench.config.validation import validate
 from wdro_bench.errors import UserError
@@ -14,26 +15,17 @@ from wdro_bench.records import SOURCE_DIGEST, Run
 def stored_config(record: Run, changes: Mapping[str, Any], *, trusted: bool) -> RunConfig:
     """The run's config, fit for testing its network on this machine.
 
-    A run folder is data, so a `_target_` in it is imported only if the user `trusted` it.
+    A run folder is data, so its model's `_target_` is imported only if the user `trusted` it.
+    Testing needs no objective, so a penalty or perturbation of theirs is never imported.
     """
-    values = dict(record.config)
-    # Testing needs no objective, so none of the user's penalties or perturbations are imported.
-    method = {key: values["method"].get(key) for key in ("label", "test_filter")}
-    values["method"] = method | {"weight_decay": 0, "smoothing": 0}
-    values |= {
-        "steps": record.step,
-        "image_share": None,
-        "stop_after": None,
-        "tensorboard": False,
-        "launcher": {"name": "local"},
-    }
-    values |= {"device": "auto", "gpu": values["gpu"] | {"devices": "all"}}
+    values = {key: value for key, value in record.config.items() if key not in marked(Mark.SHARED)}
+    values |= {"tensorboard": False, "gpu": record.config["gpu"] | {"devices": "all"}}
     if values["data_dir"] and not Path(values["data_dir"]).exists():
         values["data_dir"] = None  # a path on the machine that trained it
     for key, value in changes.items():
         section, _, name = key.rpartition(".")
         values |= {section: values[section] | {name: value}} if section else {name: value}
-    config = validate(RunConfig, values)
+    config = validate(values)
     if isinstance(config.model, Target):
         target = config.model.target
         if not trusted:

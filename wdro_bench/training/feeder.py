@@ -6,22 +6,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from wdro_bench.config.registry import built_ins
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data.batches import BatchPlan, Indices
 from wdro_bench.objective import Perturbation
 from wdro_bench.seeds import seeded, stream
-from wdro_bench.training.step import Feed, rates
+from wdro_bench.training.step import Feed, Learner
 
 # A perturbation may draw a number for every input value, so large batches take shorter blocks.
 BLOCK_STEPS, BLOCK_VALUES = 64, 2**23
-WARM_UP = 0.1
-
-
-def learning_rate(config: RunConfig, step: int) -> float:
-    if config.schedule == "constant":
-        return config.lr
-    progress = (step - 0.5) / config.total_steps
-    return config.lr * max(0, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
 
 
 class Feeder:
@@ -30,12 +23,14 @@ class Feeder:
         config: RunConfig,
         subset: Indices,
         image_shape: tuple[int, ...],
-        perturbation: Perturbation | None,
+        learner: Learner,
         device: torch.device,
     ) -> None:
         height, width, channels = image_shape
         self.config, self.device = config, device
+        perturbation, self.optimiser = learner.objective.perturbation, learner.optimiser
         self.perturbation = Perturbation() if perturbation is None else perturbation
+        self.schedule = built_ins("schedule")[config.schedule].load()
         self.plan = BatchPlan(
             subset,
             config.seed,
@@ -61,17 +56,16 @@ class Feeder:
         rng = stream(config.seed, "perturbation", number)
         with seeded(config.seed, "draws", number):  # in case `draw` passes over `rng`
             draws = [self.perturbation.draw(rng, self.shape) for _ in range(self.length)]
-        schedule = [
-            rates(
-                step,
-                learning_rate(config, step),
-                config.method.weight_decay,
-                config.decay("average_decay"),
-            )
-            for step in range(first, first + self.length)
-        ]
+        schedule = [self._rates(step) for step in range(first, first + self.length)]
         floats = np.array(draws, np.float32), np.array(schedule, np.float32)
         return Feed(self._upload(self.plan.block(number, self.length)), *map(self._upload, floats))
+
+    def _rates(self, step: int) -> list[float]:
+        """The optimiser's step size and lr, the kernels' shrinkage and the average's pull."""
+        config = self.config
+        lr = config.lr * self.schedule((step - 0.5) / config.total_steps)
+        shrinkage, pull = lr * config.method.weight_decay, 1 - config.decay("average_decay")
+        return [self.optimiser.step_size(lr, step), lr, shrinkage, pull]
 
     def _upload(self, array: NDArray[np.generic]) -> torch.Tensor:
         tensor = torch.from_numpy(array)

@@ -19,6 +19,7 @@ from wdro_bench.training.trainer import Trainer
 
 # Probing one test image per 640 trained on, in both ways, costs under 4% of the run.
 TRAINED_PER_PROBED, FEWEST_PROBED = 640, 250
+AS_STORED = ("cifar10", "cifar100", "shapes")  # shuffled already, and CIFAR as the authors take it
 Found = TypeVar("Found")
 
 
@@ -33,8 +34,8 @@ class Probe(NamedTuple):
 def probe_order(config: RunConfig, data: Dataset) -> Indices:
     """The test images in an order of which any first part has the classes in proportion."""
     labels = data.test_labels
-    if config.dataset.name != "own":
-        return np.arange(len(labels))  # shuffled already, and the order that the authors use
+    if config.dataset.name in AS_STORED:
+        return np.arange(len(labels))
     shuffled = stream(0, "probe").permutation(len(labels))
     by_class, counts = shuffled[np.argsort(labels[shuffled], kind="stable")], np.bincount(labels)
     places = np.concatenate([(np.arange(count) + 0.5) / max(1, count) for count in counts])

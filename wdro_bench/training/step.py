@@ -12,14 +12,11 @@ from wdro_bench.errors import UserError
 from wdro_bench.objective import Objective
 from wdro_bench.objective.substitution import substituted
 from wdro_bench.records import TRAINING_COLUMNS
-from wdro_bench.training.muon import muon_directions
+from wdro_bench.training.optimisers import Adam, Optimiser
 from wdro_bench.training.weights import Layout
 
-ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
-VECTORS = ("weights", "average", "adam_mean", "adam_square")
-
 State = dict[str, Tensor]
-"""`VECTORS`, the mask `kernels`, and the buffers of the network and of the objective."""
+"""The learner's `vectors`, the mask `kernels`, and the network's and objective's buffers."""
 
 
 class Feed(NamedTuple):
@@ -39,13 +36,6 @@ Example = tuple[Tensor, Tensor, Feed]
 StepFunction = Callable[[State, Tensor, Tensor, Feed], Tensor]
 
 
-def rates(step: int, lr: float, weight_decay: float, average_decay: float) -> list[float]:
-    """Adam's and Muon's step sizes, the kernels' shrinkage and the average's pull, from step 1."""
-    # TensorFlow's Adam corrects the step size and not the moments, which scales its ε.
-    correction = math.sqrt(1 - ADAM_BETAS[1] ** step) / (1 - ADAM_BETAS[0] ** step)
-    return [lr * correction, lr, lr * weight_decay, 1 - average_decay]
-
-
 class Learner(nn.Module):
     """A network and its objective. Their weights come from the `State`."""
 
@@ -60,20 +50,23 @@ class Learner(nn.Module):
         network: nn.Module,
         objective: Objective,
         channels_last: bool,
-        muon_dtype: torch.dtype | None = None,
+        optimiser: type[Optimiser] = Adam,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
-        """With `muon_dtype`, convolution kernels follow Muon, computed in that type."""
         super().__init__()
-        self.network, self.objective, self.muon_dtype = network, objective, muon_dtype
+        self.network, self.objective = network, objective
         trained = {name: p.shape for name, p in network.named_parameters() if p.requires_grad}
         self.layout = Layout(trained, channels_last)
+        self.optimiser = optimiser(self.layout, dtype)
+        self.vectors = "weights", "average", *optimiser.moments
 
     def initial_state(self) -> State:
         weights = self.layout.pack(dict(self.network.named_parameters()))
-        vectors = weights, weights.clone(), torch.zeros_like(weights), torch.zeros_like(weights)
+        vectors = {name: torch.zeros_like(weights) for name in self.vectors}
+        vectors |= {"weights": weights, "average": weights.clone()}
         buffers = {name: buffer.clone() for name, buffer in self.named_buffers()}
         kernels = self.layout.kernels().to(weights)
-        return dict(zip(VECTORS, vectors, strict=True)) | {"kernels": kernels} | buffers
+        return vectors | {"kernels": kernels} | buffers
 
     def _pure_gradients(self, weights: State, state: State, *batch: Tensor) -> Gradients:
         leaves = {f"network.{name}": w.detach().requires_grad_() for name, w in weights.items()}
@@ -107,8 +100,8 @@ class Learner(nn.Module):
         self, state: State, images: Tensor, labels: Tensor, draws: Tensor, rates: Tensor
     ) -> Tensor:
         """Average, decay, differentiate, move. Gives `TRAINING_COLUMNS`, NaN where unused."""
-        weights, average, mean, square = (state[name] for name in VECTORS)
-        step_size, muon_step_size, shrinkage, pull = rates
+        weights, average, *moments = (state[name] for name in self.vectors)
+        step_size, lr, shrinkage, pull = rates
         average.lerp_(weights, pull)
         decayed = weights - shrinkage * state["kernels"] * weights
         named = self.layout.unpack(decayed)
@@ -121,16 +114,9 @@ class Learner(nn.Module):
         )
         # As in torch.optim, a weight that the loss did not reach neither decays nor moves.
         idle = [name for name, g in gradients.items() if g is None]
-        parts = [self.layout.split(vector) for vector in (weights, mean, square) if idle]
+        parts = [self.layout.split(vector) for vector in (weights, *moments) if idle]
         kept = [(part[name], part[name].clone()) for part in parts for name in idle]
-        mean.lerp_(gradient, 1 - ADAM_BETAS[0])
-        square.lerp_(gradient * gradient, 1 - ADAM_BETAS[1])
-        move = step_size * mean / (square.sqrt() + ADAM_EPSILON)
-        if self.muon_dtype:
-            momenta = self.layout.convolutions(gradient.lerp(mean, ADAM_BETAS[0]))  # Nesterov's
-            directions = muon_directions(momenta, self.muon_dtype)
-            moves = {name: muon_step_size * d.flatten() for name, d in directions.items()}
-            move = self.layout.join((self.layout.split(move) | moves).values())
+        move = self.optimiser.move(gradient, moments, step_size, lr)
         weights.copy_(decayed - move)
         for part, before in kept:
             part.copy_(before)

@@ -2,30 +2,29 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from wdro_bench.config.registry import built_ins
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
+from wdro_bench.data.subsets import split_of
 from wdro_bench.errors import RunError
-from wdro_bench.fast.compiler import compiled_step
-from wdro_bench.fast.cuda_graph import graphed_step
 from wdro_bench.fast.layers import set_norm_decay, use_fast_layers
-from wdro_bench.faults import first_line, is_out_of_memory
-from wdro_bench.hardware import full_float32, prepare_process, wait_for
+from wdro_bench.hardware import full_float32, prepare_process
 from wdro_bench.models.build import build_model
 from wdro_bench.objective.build import build_objective
 from wdro_bench.objective.derivatives import refuse_autocast
-from wdro_bench.records import TRAINING_COLUMNS, Execution, Route
-from wdro_bench.runs.attributes import Attributes, has_tensor, restore
+from wdro_bench.records import TRAINING_COLUMNS, Execution
+from wdro_bench.runs.attributes import Attributes, python_state, restore
 from wdro_bench.runs.network import Weights, frozen_weights, load_network, load_tensors, rebuilt
 from wdro_bench.seeds import seeded
 from wdro_bench.training.engine import settle
 from wdro_bench.training.feeder import Feeder
-from wdro_bench.training.step import VECTORS, Example, Learner, StepFunction
+from wdro_bench.training.step import Learner, StepFunction
 
 
 class Trainer:
@@ -65,8 +64,8 @@ class Trainer:
             objective = build_objective(config.method, classes)
         if config.has_own_code and config.method.penalty:
             refuse_autocast(network)
-        muon_dtype = dtype if config.optimiser == "muon" else None
-        self.learner = Learner(network, objective, fast, muon_dtype).to(device)
+        optimiser = built_ins("optimiser")[config.optimiser].load()
+        self.learner = Learner(network, objective, fast, optimiser, dtype).to(device)
         self.learner.live = config.has_own_code
         self.state = self.learner.initial_state() | dict(self.learner.named_buffers())
         watched = {"attributes": network, "objective_attributes": objective}
@@ -78,54 +77,10 @@ class Trainer:
         # The whole set, whatever the subset, so that every training size shares one graph.
         self.images = torch.from_numpy(data.train_images).to(device)
         self.labels = torch.from_numpy(data.train_labels).to(device)
-        subset, _ = config.split(data)
-        self.feeder = Feeder(config, subset, image_shape, objective.perturbation, device)
-        self._step: StepFunction = self.learner.step
+        subset, _ = split_of(config, data)
+        self.feeder = Feeder(config, subset, image_shape, self.learner, device)
+        self.step_function: StepFunction = self.learner.step
         self._unread: list[Tensor] = []
-
-    @full_float32()
-    def accelerate(
-        self, say: Callable[[str], None], trying: Callable[[Route | None], None] = lambda _: None
-    ) -> None:
-        """Compile and capture the step, where the settings call for it and as far as that works.
-
-        `trying` hears of each route as it is tried, since a fault in one can end the process.
-        """
-        example = self.images, self.labels, self.feeder[self.steps_done]
-
-        def works(route: Route, build: Callable[[], StepFunction]) -> bool:
-            trying(route)
-            try:
-                self._step, failure = build(), None
-            except Exception as error:
-                if is_out_of_memory(error):  # which fewer neighbours may mend
-                    trying(None)
-                    raise
-                failure = first_line(error)
-                wait_for(self.device)  # raises if the GPU can no longer be used
-                say(f"Training without {route}, which failed: {failure}")
-            trying(None)
-            return failure is None
-
-        if self.execution.compiled and not works("compilation", lambda: self._compiled(example)):
-            self.execution = self.execution.model_copy(update={"compiled": False})
-        if self.tuned_for == "cuda" and self.config.uses_graph(self.execution.engine):
-            works("CUDA graphs", lambda: graphed_step(self._step, self.state, *example))
-
-    def _compiled(self, example: Example) -> StepFunction:
-        if not self.config.has_own_code:
-            return compiled_step(self.learner, self.state, example, self.tuned_for, shared=True)
-        # Tracing runs the user's code, which may change its modules. So it gets spare ones.
-        spare = Trainer(
-            self.config, self.data, self.device, self.execution, tuned_for=self.tuned_for
-        )
-        spare.load_state_dict(self.state_dict())
-        spare.step()  # after which caches have settled
-        spare.learner.live, watched = False, spare._watched_from_now()
-        step = compiled_step(spare.learner, self.state, example, self.tuned_for, shared=False)
-        if changed := _python_state(watched):
-            raise RunError(f"it would freeze {changed[0]}, which changes from step to step")
-        return step
 
     @full_float32()
     def step(self) -> None:
@@ -134,10 +89,10 @@ class Trainer:
         # Dropout and the like then follow (seed, step) too.
         generators = seeded(self.config.seed, "torch", self.steps_done)
         with generators if self.config.has_own_code else contextlib.nullcontext():
-            self._unread.append(self._step(self.state, self.images, self.labels, feed))
+            self._unread.append(self.step_function(self.state, self.images, self.labels, feed))
         self.steps_done += 1
         if self._unsaved is None:
-            self._unsaved = self._watched_from_now()
+            self._unsaved = self.watched_from_now()
 
     def read_log(self) -> list[list[float]]:
         """`TRAINING_COLUMNS` for each step since the last call. Waits for the device."""
@@ -176,15 +131,15 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain CPU tensors by name, the same whatever the engine or device."""
-        if not all(self.state[name].isfinite().all() for name in VECTORS):
+        if not all(self.state[name].isfinite().all() for name in self.learner.vectors):
             raise RunError(f"the weights are not finite at step {self.steps_done}. Try a lower lr.")
-        if changed := _python_state(self._unsaved or []):
+        if changed := python_state(self._unsaved or []):
             raise RunError(
                 f"it keeps state in {changed[0]}, which its checkpoint in format 1 does not hold. "
                 "Delete the run's folder to train it again."
             )
         late = frozen_weights(self.learner.network).keys() & self.learner.layout.shapes.keys()
-        return self._saved(VECTORS) | {"frozen_in_training": sorted(late)}
+        return self._saved(self.learner.vectors) | {"frozen_in_training": sorted(late)}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self.steps_done, objective = saved["step"], self.learner.objective
@@ -195,17 +150,11 @@ class Trainer:
         for name in saved.get("frozen_in_training", []):
             self.learner.network.get_parameter(name).requires_grad_(False)
         self.state |= dict(self.learner.named_buffers())
-        for name in VECTORS:
+        for name in self.learner.vectors:
             self.state[name].copy_(self.learner.layout.pack(saved[name]))
 
-    def _watched_from_now(self) -> list[Attributes]:
+    def watched_from_now(self) -> list[Attributes]:
         return [Attributes(watched.module, self.device) for watched in self.attributes.values()]
-
-
-def _python_state(watched: Iterable[Attributes]) -> list[str]:
-    """What has changed, but for tensors, which are mostly the last batch's activations."""
-    changed = (item for attributes in watched for item in attributes.changed().items())
-    return [name.lstrip(".") for name, value in changed if not has_tensor(value)]
 
 
 def _plain(tensor: Tensor) -> Tensor:

@@ -11,12 +11,14 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from wdro_bench.config.registry import built_in
+from wdro_bench.config.source import Source
 from wdro_bench.data import memory
 from wdro_bench.data.cache import cached
 from wdro_bench.data.cifar import formats, order
 from wdro_bench.data.cifar.download import by_hand, fetch
 from wdro_bench.data.cifar.releases import CIFAR, Cifar
-from wdro_bench.data.dataset import Dataset, Part, Source, assemble
+from wdro_bench.data.dataset import Dataset, Part, assemble
 from wdro_bench.errors import UserError
 from wdro_bench.records import DataRecord
 
@@ -40,12 +42,14 @@ class Copy:
         return [file for file in self.files if not file.is_file()]
 
 
-def load(source: Source, download: bool) -> Dataset:
+@built_in("dataset", "cifar10")
+@built_in("dataset", "cifar100")
+def load(source: Source) -> Dataset:
     cifar = CIFAR[source.name]
     copy, fresh = find(source), None
     if copy is None:
         _refuse_incomplete(source)
-        if download:
+        if source.download:
             fresh = fetch(source, lambda folder: _read(_parquet(folder, cifar), cifar))
         if (copy := find(source)) is None:
             raise UserError(f"{source.name} is not in {source.folder}.\n{by_hand(source)}")
@@ -66,7 +70,7 @@ def describe(source: Source) -> DataRecord:
     copy = find(source)
     # Only the official files' contents are known in advance. By default, no others are downloaded.
     mirrored = copy.mirrored if copy else source.mirror
-    return load(source, download=True).record if mirrored else CIFAR[source.name].record
+    return load(source).record if mirrored else CIFAR[source.name].record
 
 
 def find(source: Source) -> Copy | None:

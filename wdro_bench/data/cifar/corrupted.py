@@ -7,15 +7,30 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wdro_bench.config.shifts import SEVERITIES, check_corruption
+from wdro_bench.config.source import Source
 from wdro_bench.data import load, memory
-from wdro_bench.data.dataset import Images, Labels, Source
-from wdro_bench.errors import UserError
+from wdro_bench.data.dataset import Images, Labels
+from wdro_bench.errors import UserError, suggest
 
 RELEASES = {
     "cifar10": ("CIFAR-10-C", "https://zenodo.org/record/2535967"),
     "cifar100": ("CIFAR-100-C", "https://zenodo.org/record/3555552"),
 }
+CORRUPTED = "cifar_c"
+BENCHMARK = (
+    *("gaussian_noise", "shot_noise", "impulse_noise"),
+    *("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
+    *("snow", "frost", "fog", "brightness"),
+    *("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+)
+"""The fifteen that published averages are taken over."""
+CORRUPTIONS = (*BENCHMARK, "speckle_noise", "gaussian_blur", "spatter", "saturate")
+SEVERITIES = (1, 2, 3, 4, 5)
+
+
+def check_corruption(name: str) -> None:
+    if name not in CORRUPTIONS:
+        raise UserError(f"unknown corruption '{name}'. {suggest(name, CORRUPTIONS)}")
 
 
 def load_corrupted(

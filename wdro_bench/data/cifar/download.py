@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from wdro_bench.config.source import Source
 from wdro_bench.data.cifar.releases import CIFAR, MIRROR_URL, OFFICIAL_URL
-from wdro_bench.data.dataset import Dataset, Source
+from wdro_bench.data.dataset import Dataset
 from wdro_bench.data.memory import MemoryShortError
 from wdro_bench.errors import UserError
 

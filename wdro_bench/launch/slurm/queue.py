@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wdro_bench.config.schema import Slurm
+from wdro_bench.config.launcher import Slurm
 from wdro_bench.errors import RunError, UserError, require
 from wdro_bench.files import replace_file
-from wdro_bench.launch.plan import Job
 from wdro_bench.launch.preflight import check_jobs
 from wdro_bench.launch.slurm.sbatch import sbatch_options, users_options
+from wdro_bench.runs.job import Job
 from wdro_bench.training import signals
 
 TICKET = ".slurm-job"
@@ -96,12 +96,12 @@ def submit(jobs: Sequence[Job], task: Callable[[Sequence[Job]], None]) -> None:
     """One array element for every `launcher.runs_per_job` runs, in as few arrays as fit."""
     submitit, launcher = require("submitit", "slurm"), jobs[0].config.launcher
     assert launcher.name == "slurm"
-    groups = _pieces(jobs, launcher.runs_per_job)
+    groups = _groups(jobs, launcher.runs_per_job)
     arrays = math.ceil(len(groups) / _largest_array(launcher))
     executor = _executor(launcher, log_folder(jobs[0]), arrays)
     check_jobs(jobs)  # also downloads, which compute nodes often cannot
     # Of equal sizes, since each has an equal share of `parallel_jobs`.
-    for count, array in enumerate(_pieces(groups, math.ceil(len(groups) / arrays))):
+    for count, array in enumerate(_groups(groups, math.ceil(len(groups) / arrays))):
         try:
             submitted = executor.map_array(task, array)
         except submitit.core.utils.FailedJobError as error:
@@ -116,7 +116,7 @@ def submit(jobs: Sequence[Job], task: Callable[[Sequence[Job]], None]) -> None:
                 replace_file(job.folder.path / TICKET, text)
 
 
-def _pieces(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+def _groups(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 

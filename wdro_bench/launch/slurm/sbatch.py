@@ -1,7 +1,6 @@
 """The options that a job is submitted with: ours, unless the user gives another or none."""
 
-from wdro_bench.config.sbatch import Options, is_sent
-from wdro_bench.config.schema import Slurm
+from wdro_bench.config.launcher import Options, Slurm, is_sent
 
 
 def sbatch_options(launcher: Slurm) -> Options:

@@ -1,9 +1,11 @@
-"""The user's options for sbatch, each of which becomes one line of a shell script."""
+"""Where a command's runs are trained: here, or by SLURM with the user's options for sbatch."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Discriminator, Field, Tag
+
+from wdro_bench.config.fields import Count, Section
 
 Options = dict[str, str | int | bool | None]
 """True is a bare flag. False and None leave the option out."""
@@ -40,3 +42,31 @@ def _checked(typed: Options) -> Options:
 
 OneLine = AfterValidator(_one_line)
 SbatchOptions = Annotated[Options, AfterValidator(_checked)]
+
+
+class Local(Section):
+    name: Literal["local"]
+
+
+class Slurm(Section):
+    name: Literal["slurm"]
+    partition: Annotated[str | None, Field(coerce_numbers_to_str=True), OneLine] = None
+    account: Annotated[str | None, Field(coerce_numbers_to_str=True), OneLine] = None
+    minutes: Annotated[Count, Field(ge=2)]
+    gpus: Annotated[int, Field(ge=0, le=1)]
+    cpus: Count | None = None
+    memory_gb: Count | None = None
+    runs_per_job: Count
+    parallel_jobs: Count
+    max_requeues: Count
+    sbatch: SbatchOptions
+
+
+def _launcher_tag(value: Any) -> str:
+    return "(local)" if dict(value).get("name") == "local" else "(slurm)"
+
+
+Launcher = Annotated[
+    Annotated[Local, Tag("(local)")] | Annotated[Slurm, Tag("(slurm)")],
+    Discriminator(_launcher_tag),
+]

@@ -1,5 +1,6 @@
 """The YAML files of `conf/` and of the user's `--config-dir`, composed by Hydra."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,18 +8,19 @@ from typing import Any, NamedTuple
 
 import hydra
 import yaml
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from wdro_bench.config.overrides import typed
 from wdro_bench.config.own_files import GROUPS, OwnFiles
+from wdro_bench.config.registry import PACKAGE
+from wdro_bench.config.schema import DEFAULTS, RECIPE_KEYS
 from wdro_bench.errors import UserError, letters, suggest
 from wdro_bench.files import user_path
-from wdro_bench.records import PAPER_RECIPE, RECIPE_KEYS
 
-PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside it in a checkout.
 BUILT_IN = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 
@@ -30,7 +32,7 @@ Choices = tuple[tuple[str, str], ...]
 
 class Composed(NamedTuple):
     values: dict[str, Any]
-    """With interpolations unresolved, and only those of a recipe's keys that an experiment sets."""
+    """What the files set, with interpolations unresolved."""
     method: str
     recipe: str
     recipe_values: dict[str, Any]
@@ -38,12 +40,21 @@ class Composed(NamedTuple):
     """The experiment's `hydra.sweeper.params`."""
 
 
-class Library:
+@functools.cache
+def dataset_defaults(name: str) -> Any:
+    return yaml.safe_load((BUILT_IN / "dataset" / f"{name}.yaml").read_bytes())
+
+
+def default_files() -> dict[str, str | None]:
+    chosen = yaml.safe_load((BUILT_IN / "config.yaml").read_bytes())["defaults"]
+    return {group: name for one in chosen if one != "_self_" for group, name in one.items()}
+
+
+class ConfigFiles:
     def __init__(self, config_dirs: Sequence[Path] = ()) -> None:
         self.own = [user_path(folder).resolve() for folder in config_dirs]
         self.groups: dict[str, dict[str, Path]] = {}
         self._composed: dict[Choices, Composed] = {}
-        self.paper = yaml.safe_load((BUILT_IN / "recipe" / f"{PAPER_RECIPE}.yaml").read_bytes())
         for folder in [BUILT_IN, *self.own]:
             if not folder.is_dir():
                 raise UserError(f"--config-dir {folder} is not a folder")
@@ -63,10 +74,10 @@ class Library:
         if known != file:
             raise UserError(f"{file} has the name of {known}, which would hide it. Rename it.")
 
-    def option(self, group: str, typed: object) -> str:
+    def option(self, group: str, choice: object) -> str:
         """The file that a choice names, however it is spelt: `WDRO+MIX`, `CIFAR-10`."""
-        options, name = self.groups[group], str(typed)
-        if typed is None and group == "experiment":
+        options, name = self.groups[group], str(choice)
+        if choice is None and group == "experiment":
             return NOTHING
         if name in options:
             return name
@@ -80,6 +91,10 @@ class Library:
             hint = f" For your own images: dataset=own dataset.path={name}"
         raise UserError(f"{group}={name}: unknown {group}. {suggest(name, options)}{hint}")
 
+    def written(self, group: str, name: str) -> Composed:
+        """One file as it is written, whatever the experiment."""
+        return self.compose((("experiment", NOTHING), (group, name)))
+
     def compose(self, choices: Choices) -> Composed:
         """Remembered, because Hydra is too slow to compose once per run."""
         if choices not in self._composed:
@@ -92,12 +107,11 @@ class Library:
         return self._composed[choices]
 
     def _compose(self, choices: Choices) -> Composed:
-        def quoted(text: str) -> str:
-            return QuotedString(text, Quote.single).with_quotes()
-
-        words = [f"{group}={quoted(name)}" for group, name in choices if name != NOTHING]
-        words.append(f"hydra.searchpath=[{','.join(quoted(f'own://{d}') for d in self.own)}]")
+        words = [f"{group}={typed(name, True)}" for group, name in choices if name != NOTHING]
+        words.append(f"hydra.searchpath={typed([f'own://{folder}' for folder in self.own])}")
         Plugins.instance().register(OwnFiles)
+        defaults = {key: DEFAULTS[key] for key in RECIPE_KEYS}
+        ConfigStore.instance().store("at_their_defaults", defaults, group="recipe")
         with hydra.initialize_config_dir(str(BUILT_IN), version_base="1.3"):
             config = hydra.compose("config", words, return_hydra_config=True)
         values: Any = OmegaConf.to_container(config)

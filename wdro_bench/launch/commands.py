@@ -1,0 +1,129 @@
+"""What `train`, `sweep` and `evaluate` do, from the command line and from Python alike."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from wdro_bench.config.compose import compose_runs
+from wdro_bench.config.files import ConfigFiles
+from wdro_bench.config.overrides import Axis, parse_word
+from wdro_bench.config.registry import built_ins
+from wdro_bench.config.schema import RunConfig
+from wdro_bench.data.cifar.corrupted import CORRUPTED
+from wdro_bench.errors import RunError, UserError, suggest
+from wdro_bench.evaluation.levels import parse_shift
+from wdro_bench.files import pasteable
+from wdro_bench.launch.adoption import adopt
+from wdro_bench.launch.execute import execute
+from wdro_bench.launch.plan import plan
+from wdro_bench.launch.progress import accuracy_line
+from wdro_bench.records import Condition, Result
+from wdro_bench.runs.behaviour import revisions
+from wdro_bench.runs.folder import find_runs
+from wdro_bench.runs.job import Job, conditions_of
+from wdro_bench.runs.status import status_of
+from wdro_bench.runs.stored import stored_config
+
+EVALUATE_KEYS = ("noise", "noise_seed", "device", "data_dir", "dataset.path")
+Words = Sequence[str | Axis]
+
+
+def train(words: Words, config_dirs: Sequence[Path], command: str) -> list[Path]:
+    """Each of these gives its runs' folders. `command` is for their records."""
+    if len(configs := compose_runs(words, config_dirs)) > 1:
+        raise UserError(
+            f"these settings make {len(configs)} runs. Use 'wdro-bench sweep' for that "
+            "(wdro_bench.sweep in Python)."
+        )
+    (job,) = _planned(configs, command)
+    print(job.name)
+    _finish(execute([job], isolated=False), 1)
+    if not isinstance(record := job.folder.read(), Result) and record:
+        print(f"Paused at step {record.step}. Leave out stop_after to go on.")
+    _show_accuracy(job)
+    print(f"Stored in {pasteable(job.folder.path)}")
+    return [job.folder.path]
+
+
+def sweep(words: Words, config_dirs: Sequence[Path], command: str) -> list[Path]:
+    jobs = _planned(compose_runs(words, config_dirs, sweep=True), command)
+    _finish(execute(jobs, isolated=True), len(jobs))
+    print(f"Done. For the tables: wdro-bench report {pasteable(jobs[0].config.runs_dir)}")
+    return [job.folder.path for job in jobs]
+
+
+def _planned(configs: Sequence[RunConfig], command: str) -> list[Job]:
+    jobs = plan(configs, command)
+    return plan(configs, command) if adopt(jobs) else jobs
+
+
+def _finish(failures: Sequence[str], runs: int) -> None:
+    if failures:
+        count = [f"{len(failures)} of {runs} runs failed:"] * (runs > 1)
+        raise RunError("\n".join([*count, *failures]))
+
+
+def _show_accuracy(job: Job) -> None:
+    if (record := job.folder.read()) and record.measurements:
+        print(f"Accuracy: {accuracy_line(record, job.conditions)}")
+
+
+def evaluate(
+    roots: Sequence[Path], words: Sequence[str], config_dirs: Sequence[Path], trust: bool
+) -> list[Path]:
+    changes, shifts = _read_tests(words)
+    ConfigFiles(config_dirs)  # makes the user's modules importable
+    planned, failures = [], []
+    for folder in (folder for root in roots for folder in find_runs(root)):
+        found = status_of(folder)
+        if not isinstance(record := found.record, Result):
+            failures += [f"Failed: {pasteable(folder.path)} is damaged"] * (
+                found.state == "damaged"
+            )
+            print(
+                f"Left out, {found.state}: {found.cause or pasteable(folder.path)}", file=sys.stderr
+            )
+            continue
+        config = stored_config(record, changes, trusted=trust)
+        conditions = conditions_of(config)
+        for name, level in shifts:
+            random = (shift := built_ins("shift").get(name)) and shift.takes("rng")
+            seed = config.noise_seed if random else None
+            conditions += (Condition(shift=name, level=level, noise_seed=seed),)
+        conditions = tuple(dict.fromkeys(conditions))
+        job = Job(config, record.data, record.settings, folder, conditions, folder.failure())
+        planned.append((job, record))
+    if not planned:
+        raise UserError(f"there are no finished runs in {', '.join(map(pasteable, roots))}")
+    # Merged folders can hold one id in two revisions. Of true copies, one will do.
+    rounds: dict[str, dict[str, Job]] = {}
+    for (job, _), revision in zip(planned, revisions([r for _, r in planned]), strict=True):
+        jobs = rounds.setdefault(repr(sorted(revision.settings.items())), {})
+        if job.id not in jobs or job.folder.checkpoint.exists():
+            jobs[job.id] = job
+    folders, damaged = [], len(failures)
+    for jobs in rounds.values():
+        failures += (failed := execute([*jobs.values()], isolated=False))
+        folders += [job.folder.path for job in jobs.values()]
+        if len(jobs) == 1 and not failed:
+            _show_accuracy(*jobs.values())
+    _finish(failures, len(folders) + damaged)
+    return folders
+
+
+def _read_tests(words: Sequence[str]) -> tuple[dict[str, Any], list[tuple[str, float]]]:
+    """The changed settings, and the (shift, level) pairs."""
+    changes, shifts = {}, []
+    for word in words:
+        key, _, text = word.partition("=")
+        if key in built_ins("shift") or key.partition(".")[0] == CORRUPTED:
+            shifts += parse_shift(key, text)
+        elif key not in EVALUATE_KEYS:
+            hint = suggest(key, [*EVALUATE_KEYS, *built_ins("shift"), CORRUPTED])
+            raise UserError(f"evaluate takes test conditions, and '{key}' is not one. {hint}")
+        elif not isinstance(values := parse_word(word).values, list) or len(values) > 1:
+            raise UserError(f"{word}: give one value")
+        else:
+            changes[key] = values[0]
+    return changes, shifts
