@@ -114,7 +114,7 @@ def write_gradients(folder, scale, c2_factor=20.0, images=200):
 
 
 def published_rows():
-    text = files("wdro_bench.report").joinpath("published.csv").read_text()
+    text = files("wdro_bench.report.paper").joinpath("published.csv").read_text()
     return list(csv.DictReader(text.splitlines()))
 
 

@@ -6,7 +6,10 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Imported on first use: pandas and torch would slow every command's start.
-_LAZY = {"load_results": "wdro_bench.report.results", "load_model": "wdro_bench.runs.finished"}
+_LAZY = {
+    "load_results": "wdro_bench.report.analysis.results",
+    "load_model": "wdro_bench.runs.finished",
+}
 
 
 def __getattr__(name: str) -> Any:

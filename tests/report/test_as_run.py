@@ -117,7 +117,7 @@ def test_a_file_that_was_edited_by_hand_is_kept(cli):
 
 def test_reports_into_one_folder_at_once_all_end_well():
     program = (
-        "import pathlib, sys\nfrom wdro_bench.report.output import write_files\n"
+        "import pathlib, sys\nfrom wdro_bench.report.formats.output import write_files\n"
         "for turn in range(30):\n"
         "    files = {f'{name}.md': f'{sys.argv[1]} {turn}' for name in range(5)}\n"
         "    assert not write_files(pathlib.Path('out'), files)"

@@ -14,10 +14,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tests.fake_runs import METHODS, read_table, write_cell, write_gradients, write_run
-from wdro_bench.report import curves, paper_figures
-from wdro_bench.report.latex import latex_text
-from wdro_bench.report.render import html_templates, to_markdown, to_terminal
-from wdro_bench.report.table import Column, Table
+from wdro_bench.report.figures import curves, gradients, noisy_images
+from wdro_bench.report.formats.document import TEMPLATES
+from wdro_bench.report.formats.latex import latex_text
+from wdro_bench.report.formats.markdown import to_markdown
+from wdro_bench.report.formats.table import Column, Table
+from wdro_bench.report.formats.terminal import to_terminal
 
 RUNS = Path("runs")
 OUT = RUNS / "report"
@@ -73,7 +75,7 @@ def test_no_text_breaks_out_of_its_cell(text):
         return Table("t", cell + "t", [Column(cell + "c", "label")], [[cell + "x"]], cell + "c")
 
     def to_html(table):  # the template that the page includes for each table
-        return html_templates().get_template("table.html.j2").render(table=table)
+        return TEMPLATES.get_template("table.html.j2").render(table=table)
 
     def shape(markdown):
         return re.findall(r"[|\n<`*$]", re.sub(r"\\.", "", markdown))
@@ -89,7 +91,7 @@ def test_no_text_breaks_out_of_its_cell(text):
 def drawn(monkeypatch):
     """The matplotlib figures of a report, in order."""
     figures = []
-    for module in curves, paper_figures:
+    for module in curves, gradients, noisy_images:
         monkeypatch.setattr(module, "figure_files", lambda f: figures.append(f) or {"png": b""})
     return figures
 

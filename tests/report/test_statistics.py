@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
 
-from wdro_bench.report.stats import holm, paired, summarise, welch
+from wdro_bench.report.analysis.stats import holm, paired, summarise, welch
 
 accuracies = st.integers(0, 10_000).map(lambda hundredths: hundredths / 100)
 samples = st.lists(accuracies, min_size=2, max_size=8, unique=True)

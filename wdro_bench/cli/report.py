@@ -19,7 +19,6 @@ from pathlib import Path
 
 from wdro_bench.cli.options import pasteable
 from wdro_bench.errors import UserError
-from wdro_bench.files import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,42 +58,28 @@ def _is_filter(word: str) -> bool:
     return bool(re.match(r"(?!runs_dir=)[\w.]+!?=", word)) and not Path(word).is_dir()
 
 
-def _level(text: str | None) -> float | None:
-    from wdro_bench.config.fields import noise_level
-
-    try:
-        return None if text is None else noise_level(text)
-    except ValueError as error:
-        raise UserError(f"--tune-noise {text}: {error}") from None
-
-
 def run(args: argparse.Namespace) -> int:
-    from wdro_bench.report.build import Options, build_report
-    from wdro_bench.report.document import PAGE
-    from wdro_bench.report.filters import Filter
-    from wdro_bench.report.output import write_files
+    from wdro_bench.report.build import write_report
 
     filters = [word for word in args.selection if _is_filter(word)]
     folders = [word.removeprefix("runs_dir=") for word in args.selection if word not in filters]
     if len(folders) > 1:
         raise UserError(f"'{folders[1]}' is not a key=value filter, and only one folder is read.")
-    root = user_path(folders[0] if folders else "runs")
-    out = user_path(args.out or root / "report")
-    options = Options(
-        filters=[Filter.parse(word) for word in [*filters, *args.where]],
+    report = write_report(
+        *folders,
+        out=args.out,
+        where=[*filters, *args.where],
         columns=[key for keys in args.columns for key in keys.split(",")],
         paired=args.paired,
         holm=args.holm,
         figures=not args.no_figures,
-        tune_noise=_level(args.tune_noise),
+        tune_noise=args.tune_noise,
     )
-    report = build_report(root, options)
-    beside = write_files(out, report.files)
-    print(report.terminal, end="\n\n")
-    for name, ours in beside.items():
+    print(report.text, end="\n\n")
+    for name, ours in report.kept.items():
         print(f"{name} was edited, so it is kept as it is. This report's version is {ours}.")
     failures = report.failures if args.check else []
     for failure in failures:
         print(f"wdro-bench: {failure}", file=sys.stderr)
-    print(f"Report: {pasteable(out / beside.get(PAGE, PAGE))}")
+    print(f"Report: {pasteable(report.page)}")
     return 1 if failures else 0

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     if file := file_in_the_way(args.out):
         raise UserError(f"--out: {file} is a file; give a folder")
 
-    from wdro_bench.report.render import to_terminal
+    from wdro_bench.report.formats.terminal import to_terminal
     from wdro_bench.theory.consistency import excess_risks
     from wdro_bench.theory.exhibits import write_exhibits
     from wdro_bench.theory.rates import approximation_errors

@@ -1,1 +1,4 @@
-"""Statistics, tables and figures from run folders. Nothing here imports torch."""
+"""Statistics, tables and figures from run folders. Nothing here imports torch.
+
+Each part imports only those after it: build, figures, paper, tables, analysis, formats.
+"""

@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from wdro_bench.files import replace_file
-from wdro_bench.report.render import to_csv, to_markdown
-from wdro_bench.report.style import COLUMN_WIDTH, line_style, save_figure, styled
-from wdro_bench.report.table import Column, Table
+from wdro_bench.report.formats.markdown import to_markdown
+from wdro_bench.report.formats.spreadsheet import to_csv
+from wdro_bench.report.formats.style import COLUMN_WIDTH, figure_files, line_style, styled
+from wdro_bench.report.formats.table import Column, Table
 
 PANEL_HEIGHT = 1.9
 LEGEND_HEIGHT = 0.6
@@ -117,9 +118,11 @@ def write_exhibits(check: str, results: pd.DataFrame, out: Path) -> tuple[Table,
     """Write a check's table and figure under `out`, and give the table and the files."""
     tabulate, draw = EXHIBITS[check]
     table = tabulate(results)
-    out.mkdir(parents=True, exist_ok=True)
-    texts = {out / f"{check}.csv": to_csv(table), out / f"{check}.md": to_markdown(table)}
-    for path, text in texts.items():
-        replace_file(path, text)
+    files: dict[str, str | bytes] = {"csv": to_csv(table), "md": to_markdown(table)}
     with styled():
-        return table, [*texts, *save_figure(draw(results), out / check)]
+        files |= figure_files(draw(results))
+    out.mkdir(parents=True, exist_ok=True)
+    paths = {out / f"{check}.{suffix}": content for suffix, content in files.items()}
+    for path, content in paths.items():
+        replace_file(path, content)
+    return table, list(paths)

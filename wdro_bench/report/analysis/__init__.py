@@ -1,0 +1,1 @@
+"""From run folders to numbers: loading, filtering, grouping by settings, and statistics."""

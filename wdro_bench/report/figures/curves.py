@@ -1,0 +1,129 @@
+"""Accuracy against training step, level of shift and training size, with bands over seeds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from wdro_bench.records import SALT_PEPPER
+from wdro_bench.report.analysis.grouping import Variant, group
+from wdro_bench.report.analysis.loading import StoredRun
+from wdro_bench.report.analysis.notes import protocol_note
+from wdro_bench.report.analysis.samples import Sample, by_noise_seed
+from wdro_bench.report.analysis.stats import Summary, summarise
+from wdro_bench.report.analysis.study import Study
+from wdro_bench.report.analysis.traces import read_learning_curve
+from wdro_bench.report.analysis.wording import shift_file_name, shift_title
+from wdro_bench.report.figures.drawing import Styles, add_legend, panels
+from wdro_bench.report.formats.document import Picture
+from wdro_bench.report.formats.style import figure_files, plain
+
+PANELS_PER_FIGURE = 12
+BANDS = "Lines: the mean over seeds. Bands: ± one sample sd, where there are several seeds."
+
+
+class Panel(NamedTuple):
+    title: str
+    curves: dict[Variant, dict[float, Summary]]
+    runs: list[StoredRun]
+
+
+def learning_curves(study: Study, styles: Styles) -> Iterator[Picture]:
+    found = []
+    for setup in study.setups:
+        panel = Panel(setup.title(), {}, setup.all_runs)
+        for variant, runs in setup.runs.items():
+            curves = [read_learning_curve(run.folder.metrics, run.record) for run in runs]
+            for step in {step for curve in curves for step in curve}:
+                values = (curve[step] for curve in curves if step in curve)
+                panel.curves.setdefault(variant, {})[step] = summarise(values)
+        if panel.curves:
+            found.append(panel)
+    remark = "Clean accuracy, in short runs on a fixed part of the test set until the last step. "
+    if not all(run.finished for run in study.runs):
+        remark += "Unfinished runs count as far as they got. "
+    return _draw("learning_curves", "Learning curves", "Training step", found, styles, remark)
+
+
+def level_curves(study: Study, shift: str, styles: Styles) -> Iterator[Picture]:
+    scale, x_label = (100, "Noise level (%)") if shift == SALT_PEPPER else (1, f"Level of {shift}")
+    found = []
+    for setup, seed, samples in by_noise_seed(study.under(shift)):
+        title = setup.title() + ("" if seed is None else f", noise seed {seed}")
+        found.append(_panel(title, [(scale * s.level, s) for s in samples]))
+    title = f"Accuracy against the level of {shift_title(shift)}"
+    return _draw(f"{shift_file_name(shift)}_curves", title, x_label, found, styles)
+
+
+def size_curves(study: Study, styles: Styles) -> Iterator[Picture]:
+    found = []
+    series = group(study.table2, lambda s: (s.setup.apart_from("train_size"), s.condition))
+    for samples in series.values():
+        if len({s.setup for s in samples}) > 1:
+            title = f"{samples[0].setup.title(sized=False)}: {samples[0].title}"
+            found.append(_panel(title, [(int(s.setup.settings["train_size"]), s) for s in samples]))
+    title = "Accuracy against training size"
+    return _draw("accuracy_by_size", title, "Training images", found, styles, logarithmic=True)
+
+
+def _panel(title: str, points: Iterable[tuple[float, Sample]]) -> Panel:
+    panel = Panel(title, {}, [])
+    for x, sample in points:
+        panel.curves.setdefault(sample.variant, {})[x] = sample.summary
+        panel.runs.extend(sample.values)
+    return panel
+
+
+def _draw(
+    name: str,
+    title: str,
+    x_label: str,
+    found: list[Panel],
+    styles: Styles,
+    remark: str = "",
+    logarithmic: bool = False,
+) -> Iterator[Picture]:
+    """No picture without panels, and several for many."""
+    for page, start in enumerate(range(0, len(found), PANELS_PER_FIGURE), 1):
+        shown = found[start : start + PANELS_PER_FIGURE]
+        figure, axes = panels([p.title for p in shown], 1.5 if len(shown) > 1 else 1.9)
+        for panel, drawn in zip(shown, axes, strict=True):
+            for variant, curve in panel.curves.items():
+                _draw_curve(drawn, curve, styles[variant])
+            if (cell := drawn.get_subplotspec()) and cell.is_first_col():
+                drawn.set_ylabel("Test accuracy (%)")
+            _mark_x(drawn, (x for curve in panel.curves.values() for x in curve), logarithmic)
+        figure.supxlabel(plain(x_label))
+        variants = [v for v in styles if any(v in p.curves for p in shown)]
+        add_legend(figure, [(v.title, Line2D([], [], **styles[v])) for v in variants])
+        yield Picture(
+            name + (f"_{page}" if page > 1 else ""),
+            title + (f", part {page}" if page > 1 else ""),
+            f"{remark}{BANDS} {protocol_note(run for p in shown for run in p.runs)}",
+            figure_files(figure),
+        )
+
+
+def _draw_curve(axes: Axes, curve: dict[float, Summary], style: dict[str, Any]) -> None:
+    x: Sequence[float] = sorted(curve)
+    mean, sd = np.array([curve[point][:2] for point in x], dtype=float).T
+    axes.fill_between(x, mean - sd, mean + sd, color=style["color"], alpha=0.2, linewidth=0)
+    axes.plot(x, mean, **style, markersize=2.5, linewidth=1)
+
+
+def _mark_x(axes: Axes, values: Iterable[float], logarithmic: bool) -> None:
+    points = sorted(set(values))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    if logarithmic:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        axes.set_xticks(points[:: 1 + len(points) // 7])
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    if points[-1] >= 2000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    elif logarithmic:
+        axes.xaxis.set_major_formatter("{x:g}")

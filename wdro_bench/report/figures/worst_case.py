@@ -1,0 +1,30 @@
+"""Test loss under the worst shift found, against the radius."""
+
+from collections.abc import Sequence
+
+from matplotlib.lines import Line2D
+
+from wdro_bench.report.analysis.grouping import group
+from wdro_bench.report.analysis.notes import protocol_note
+from wdro_bench.report.analysis.worst_case import CAVEAT, WorstLoss
+from wdro_bench.report.figures.drawing import Styles, add_legend, panels
+from wdro_bench.report.formats.document import Picture
+from wdro_bench.report.formats.style import figure_files
+
+
+def worst_case_figure(losses: Sequence[WorstLoss], styles: Styles) -> Picture:
+    by_setup = group(losses, lambda loss: loss.setup)
+    figure, axes = panels([setup.title() for setup in by_setup], 2.0)
+    for own, drawn in zip(by_setup.values(), axes, strict=True):
+        for variant, curve in group(own, lambda loss: loss.variant).items():
+            radii, start = [0, *(loss.radius for loss in curve)], curve[0].clean.mean
+            drawn.plot(radii, [start, *(loss.found.mean for loss in curve)], **styles[variant])
+            predicted = [start, *(loss.predicted.mean for loss in curve)]
+            drawn.plot(radii, predicted, "--", color=styles[variant]["color"], linewidth=0.8)
+        drawn.set(xlabel="Wasserstein radius", ylabel="Test loss")
+    variants = dict.fromkeys(loss.variant for loss in losses)
+    entries = [(v.title, Line2D([], [], **styles[v])) for v in variants]
+    add_legend(figure, [*entries, ("eq. (7)", Line2D([], [], linestyle="--", color="black"))])
+    note = protocol_note(run for loss in losses for run in loss.setup.runs[loss.variant])
+    title = "Test loss under the worst shift found"
+    return Picture("worst_case_plot", title, f"{CAVEAT} {note}", figure_files(figure))

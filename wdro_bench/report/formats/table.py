@@ -1,0 +1,63 @@
+"""A table as plain text cells. The modules beside this one give it its forms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+Value = str | int | float | bool | None
+NOTHING = "–"
+
+
+class Cell(NamedTuple):
+    text: str
+    bold: bool = False
+    source: str = ""
+    """Where the number came from; the HTML page shows it on hovering."""
+
+
+Row = Sequence[Cell | str]
+CsvRow = Mapping[str, Value]
+
+
+class Column(NamedTuple):
+    title: str
+    kind: Literal["label", "number", "prose"] = "number"
+    """Numbers align right and prose wraps."""
+    group: str = ""
+    """A heading shared with the neighbouring columns."""
+
+    @property
+    def full_title(self) -> str:
+        return f"{self.group}: {self.title}" if self.group else self.title
+
+
+def label_columns(*titles: str) -> list[Column]:
+    return [Column(title, "label") for title in titles]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """The stem of its files, and its anchor in LaTeX and HTML."""
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    caption: str = ""
+    records: Sequence[CsvRow] = ()
+    """The unrounded numbers for the CSV form. Without them, that form holds the cells."""
+
+    @property
+    def cells(self) -> list[list[Cell]]:
+        return [[Cell(c) if isinstance(c, str) else c for c in row] for row in self.rows]
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """Each shared heading and how many columns it spans; empty if there are none."""
+        spans = [(name, len(list(run))) for name, run in groupby(c.group for c in self.columns)]
+        return spans if any(name for name, _ in spans) else []
+
+
+def printable(text: str) -> str:
+    """`text` on one line and without control characters."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

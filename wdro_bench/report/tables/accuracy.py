@@ -1,0 +1,182 @@
+"""Tables 2 and 3, accuracy by level for each shift, and accuracy beside training cost."""
+
+import statistics
+from collections.abc import Sequence
+from itertools import product
+from typing import Literal
+
+from wdro_bench.durations import duration
+from wdro_bench.records import SALT_PEPPER
+from wdro_bench.report.analysis import format1, wording
+from wdro_bench.report.analysis.grouping import Setup
+from wdro_bench.report.analysis.loading import SUPERSEDED
+from wdro_bench.report.analysis.notes import protocol_note
+from wdro_bench.report.analysis.samples import Sample, by_noise_seed, runs_of
+from wdro_bench.report.analysis.study import Study
+from wdro_bench.report.formats.table import NOTHING, Cell, Column, CsvRow, Row, Table
+from wdro_bench.report.tables.inventory import machine
+
+TITLES_ACROSS = 48
+"""Methods are columns while their titles fit into this many characters, and rows beyond."""
+
+STALE = "An older release measured these and may have overstated them: repeat evaluate. "
+
+
+def table2(study: Study) -> Table:
+    noise = study.noise and wording.level_text(SALT_PEPPER, study.noise)
+    conditions = f"clean and under {noise} salt-and-pepper noise" if noise else "clean"
+    return Table(
+        "table2",
+        f"Table 2. Test accuracy (%), {conditions}",
+        *_pivot(study, study.table2, across="both"),
+        _caption(study.table2, "highest"),
+        _records(study.table2, 2),
+    )
+
+
+def table3(study: Study) -> Table:
+    return Table(
+        "table3",
+        "Table 3. Accuracy lost to salt-and-pepper noise (percentage points)",
+        *_pivot(study, study.table3, across="variants"),
+        "Clean minus noisy accuracy of each run, at the largest training size. "
+        + _caption(study.table3, "lowest"),
+        _records(study.table3, 3),
+    )
+
+
+def shift_table(study: Study, shift: str) -> Table:
+    samples = study.under(shift)
+    return Table(
+        wording.shift_file_name(shift),
+        f"Test accuracy (%) under {wording.shift_title(shift)}, by level",
+        *_pivot(study, samples, across="levels", shift=shift),
+        STALE * shift.endswith(SUPERSEDED) + _caption(samples, "highest"),
+        _records(samples, None),
+    )
+
+
+def cost_table(study: Study) -> Table:
+    levels, seed_column = _levels(study.table2, SALT_PEPPER), _seed_column(study.table2)
+    rows, records = list[Row](), list[CsvRow]()
+    for setup, seed, own in by_noise_seed(study.table2):
+        labels, at = _labels(setup, seed, seed_column), {(s.level, s.variant): s for s in own}
+        for variant, started in setup.runs.items():
+            if not (runs := [run for run in started if run.finished]):
+                continue
+            n, seconds = len(runs), statistics.fmean(run.record.train_seconds for run in runs)
+            machines = wording.listing(map(machine, runs))
+            found = {level: at.get((level, variant)) for level in levels}
+            cells = (sample_cell(sample, n) for sample in found.values())
+            rows.append([*labels, variant.title, str(n), *cells, duration(seconds), machines])
+            records.append(
+                {**setup.fields, **variant.fields, "noise_seed": seed, "seeds": n}
+                | {f"accuracy_{x:g}": s.summary.mean if s else None for x, s in found.items()}
+                | {"train_seconds": seconds, "hardware": machines}
+            )
+    names = study.label_columns(*seed_column, "Method", "Seeds")
+    numbers, runs = map(Column, [*levels.values(), "Training time"]), runs_of(study.table2)
+    return Table(
+        "cost",
+        "Test accuracy (%) and training cost",
+        [*names, *numbers, Column("Hardware", "label")],
+        rows,
+        "Training time is the mean per run, without start-up, compilation and measuring. "
+        "Compare times only on equal hardware under equal load. "
+        + format1.ESTIMATED_TIMES * any(format1.split_equally(run.record) for run in runs)
+        + protocol_note(runs),
+        records,
+    )
+
+
+def sample_cell(sample: Sample | None, usual_seeds: int, *, with_bold: bool = False) -> Cell:
+    if sample is None:
+        return Cell(NOTHING)
+    n = sample.summary.n
+    source = (f"seed {run.seed}: {x:g} ({run.record.id})" for run, x in sample.values.items())
+    text = wording.mean_and_sd(sample.summary) + ("" if n == usual_seeds else f" (n={n})")
+    if sample.diverged:
+        text += " (diverged)" if sample.diverged == n else f" ({sample.diverged} diverged)"
+    return Cell(text, with_bold and sample.bold, "\n".join(source))
+
+
+def _pivot(
+    study: Study,
+    samples: Sequence[Sample],
+    across: Literal["levels", "variants", "both"],
+    shift: str = SALT_PEPPER,
+) -> tuple[list[Column], list[Row]]:
+    """What does not go across goes down, within each setup and noise seed."""
+    levels, seed_column = _levels(samples, shift), _seed_column(samples)
+    # A variant with only unfinished runs keeps its column, so that its absence shows.
+    variants = study.variants_in(s.setup for s in samples)
+    # `layout` has each row's own labels, and the level and variant of each of its cells.
+    if across == "levels" or sum(max(len(v.title), 8) for v in variants) > TITLES_ACROSS:
+        down, columns = ["Method"], [Column(title) for title in levels.values()]
+        layout = [([v.title], [(x, v) for x in levels]) for v in variants]
+    elif across == "variants":
+        down, columns = ["Noise"], [Column(v.title) for v in variants]
+        layout = [([wording.level_text(shift, x)], [(x, v) for v in variants]) for x in levels]
+    else:
+        down, columns = [], [Column(v.title, group=levels[x]) for x, v in product(levels, variants)]
+        layout = [([], list(product(levels, variants)))]
+    rows: list[Row] = []
+    for setup, seed, own in by_noise_seed(samples):
+        labels, at = _labels(setup, seed, seed_column), {(s.level, s.variant): s for s in own}
+        for further, keys in layout:
+            if sizes := [at[key].summary.n for key in keys if key in at]:
+                cells = (sample_cell(at.get(key), max(sizes), with_bold=True) for key in keys)
+                rows.append([*labels, *further, wording.span(sizes), *cells])
+    return [*study.label_columns(*seed_column, *down, "Seeds"), *columns], rows
+
+
+def _levels(samples: Sequence[Sample], shift: str) -> dict[float, str]:
+    return {x: wording.level_title(shift, x) for x in sorted({s.level for s in samples})}
+
+
+def _seed_column(samples: Sequence[Sample]) -> list[str]:
+    return ["Noise seed"] * any(s.condition.noise_seed is not None for s in samples)
+
+
+def _labels(setup: Setup, noise_seed: int | None, seed_column: list[str]) -> list[str]:
+    seed = "the run's" if noise_seed is None else str(noise_seed)
+    return [*setup.labels, seed] if seed_column else setup.labels
+
+
+def _records(samples: Sequence[Sample], number: int | None) -> list[CsvRow]:
+    seeded = _seed_column(samples)
+    return [
+        {
+            **({"table": number} if number else {}),
+            **dict.fromkeys(("dataset", "train_size", "method")),
+            "noise" if number else "level": s.level,
+            "metric": s.metric,
+            "mean": s.summary.mean,
+            "std": s.summary.sd,
+            "bold": s.bold,
+            "seeds": s.summary.n,
+            "p_value": s.against_best.p if s.against_best else None,
+            **s.setup.fields,
+            **s.variant.fields,
+            **({"noise_seed": s.condition.noise_seed} if seeded else {}),
+            **({"diverged": s.diverged} if s.diverged else {}),
+        }
+        for s in samples
+    ]
+
+
+def _caption(samples: Sequence[Sample], best: str) -> str:
+    sizes = {s.summary.n for s in samples}
+    sentences = ["Mean ± sample sd over seeds."] if sizes - {1} else []
+    if any(s.bold for s in samples):
+        sentences.append(
+            f"Bold: the {best} mean among the methods of one setting and level, and every method "
+            "that a two-sided Welch test at 5% cannot tell from it."
+        )
+    if 2 in sizes:
+        sentences.append("With two seeds the test is weak, so a distant mean can be bold.")
+    if 1 in sizes:
+        sentences.append("A single seed has no sd and allows no test, so it is never bold.")
+    if any((gap := s.against_best) and gap.error == 0 and gap.estimate for s in samples):
+        sentences.append("There is no test between two methods that both have an sd of zero.")
+    return " ".join([*sentences, protocol_note(runs_of(samples))])
