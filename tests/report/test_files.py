@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tests.fake_runs import METHODS, read_table, write_cell, write_gradients, write_run
-from wdro_bench.report.figures import curves, gradients, noisy_images
+from wdro_bench.report.figures import drawing, noisy_images
 from wdro_bench.report.formats.document import TEMPLATES
 from wdro_bench.report.formats.latex import latex_text
 from wdro_bench.report.formats.markdown import to_markdown
@@ -91,7 +91,7 @@ def test_no_text_breaks_out_of_its_cell(text):
 def drawn(monkeypatch):
     """The matplotlib figures of a report, in order."""
     figures = []
-    for module in curves, gradients, noisy_images:
+    for module in drawing, noisy_images:
         monkeypatch.setattr(module, "figure_files", lambda f: figures.append(f) or {"png": b""})
     return figures
 

@@ -1,25 +1,23 @@
 """Accuracy against training step, level of shift and training size, with bands over seeds."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.analysis.grouping import Variant, group
 from wdro_bench.report.analysis.loading import StoredRun
-from wdro_bench.report.analysis.notes import protocol_note
 from wdro_bench.report.analysis.samples import Sample, by_noise_seed
 from wdro_bench.report.analysis.stats import Summary, summarise
 from wdro_bench.report.analysis.study import Study
 from wdro_bench.report.analysis.traces import read_learning_curve
 from wdro_bench.report.analysis.wording import shift_file_name, shift_title
-from wdro_bench.report.figures.drawing import Styles, add_legend, panels
+from wdro_bench.report.figures.drawing import Style, Styles, add_legend, panels, picture
 from wdro_bench.report.formats.document import Picture
-from wdro_bench.report.formats.style import figure_files, plain
+from wdro_bench.report.formats.style import plain
 
 PANELS_PER_FIGURE = 12
 BANDS = "Lines: the mean over seeds. Bands: ± one sample sd, where there are several seeds."
@@ -98,16 +96,12 @@ def _draw(
             _mark_x(drawn, (x for curve in panel.curves.values() for x in curve), logarithmic)
         figure.supxlabel(plain(x_label))
         variants = [v for v in styles if any(v in p.curves for p in shown)]
-        add_legend(figure, [(v.title, Line2D([], [], **styles[v])) for v in variants])
-        yield Picture(
-            name + (f"_{page}" if page > 1 else ""),
-            title + (f", part {page}" if page > 1 else ""),
-            f"{remark}{BANDS} {protocol_note(run for p in shown for run in p.runs)}",
-            figure_files(figure),
-        )
+        add_legend(figure, [(v.title, styles[v]) for v in variants])
+        named = (f"{name}_{page}", f"{title}, part {page}") if page > 1 else (name, title)
+        yield picture(figure, *named, remark + BANDS, (run for p in shown for run in p.runs))
 
 
-def _draw_curve(axes: Axes, curve: dict[float, Summary], style: dict[str, Any]) -> None:
+def _draw_curve(axes: Axes, curve: dict[float, Summary], style: Style) -> None:
     x: Sequence[float] = sorted(curve)
     mean, sd = np.array([curve[point][:2] for point in x], dtype=float).T
     axes.fill_between(x, mean - sd, mean + sd, color=style["color"], alpha=0.2, linewidth=0)

@@ -1,19 +1,29 @@
-"""What the report's figures share: a look for each variant, panels and a legend."""
+"""What the report's figures share: a look for each variant, panels, a legend, and saving."""
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from wdro_bench.report.analysis.grouping import Variant
+from wdro_bench.report.analysis.loading import StoredRun
+from wdro_bench.report.analysis.notes import protocol_note
 from wdro_bench.report.analysis.protocol import METHODS
-from wdro_bench.report.formats.style import COLUMN_WIDTH, PAGE_WIDTH, line_style, plain
+from wdro_bench.report.formats.document import Picture
+from wdro_bench.report.formats.style import (
+    COLUMN_WIDTH,
+    PAGE_WIDTH,
+    figure_files,
+    line_style,
+    plain,
+)
 
-Styles = dict[Variant, dict[str, Any]]
+Style = dict[str, Any]
+Styles = dict[Variant, Style]
 CHARACTERS_PER_INCH = 15
 
 
@@ -39,7 +49,7 @@ def _wrapped(text: str, inches: float) -> str:
     return "\n".join(map(plain, textwrap.wrap(text, int(inches * CHARACTERS_PER_INCH))))
 
 
-def add_legend(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
+def add_legend(figure: Figure, entries: Sequence[tuple[str, Style]]) -> None:
     """Above the panels, which keep their size however many entries there are."""
     width, height = figure.get_size_inches()
     longest = max(len(title) for title, _ in entries) + 6
@@ -48,11 +58,16 @@ def add_legend(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
     labels = [_wrapped(title, width - 0.6) for title, _ in entries]
     lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
     figure.set_size_inches(width, height + 0.17 * lines)
+    handles = [Line2D([], [], **style) for _, style in entries]
     figure.legend(
-        [handle for _, handle in entries],
+        handles,
         labels,
         loc="outside upper center",
         ncols=across,
         columnspacing=1.2,
         handlelength=1.8,
     )
+
+
+def picture(figure: Figure, name: str, title: str, text: str, runs: Iterable[StoredRun]) -> Picture:
+    return Picture(name, title, f"{text} {protocol_note(runs)}", figure_files(figure))

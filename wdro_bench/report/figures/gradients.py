@@ -15,12 +15,11 @@ from scipy.ndimage import gaussian_filter1d
 
 from wdro_bench.report.analysis.gradients import gradients_in
 from wdro_bench.report.analysis.grouping import Setup, Variant, group
-from wdro_bench.report.analysis.notes import protocol_note
 from wdro_bench.report.analysis.traces import MEASURES, Gradients
 from wdro_bench.report.analysis.wording import span
-from wdro_bench.report.figures.drawing import Styles, panels
+from wdro_bench.report.figures.drawing import Styles, panels, picture
 from wdro_bench.report.formats.document import Picture
-from wdro_bench.report.formats.style import figure_files, plain
+from wdro_bench.report.formats.style import plain
 
 VARIANTS_PER_PANEL, MOST_PANELS = 4, 8
 BINS = 240
@@ -54,23 +53,22 @@ def gradient_figures(setup: Setup, measure: str, styles: Styles) -> list[Picture
     runs = [run for variant in gradients for run in setup.runs[variant] if run.finished]
     context = (
         f"Taken on {MEASURES[measure]}. {setup.title()}; seeds pooled "
-        f"({span(map(len, gradients.values()))} per method).{cut} {protocol_note(runs)}"
+        f"({span(map(len, gradients.values()))} per method).{cut}"
     )
     first = next(iter(gradients.values()))[0]
+    during = (
+        f"The ℓ∞ norm of the loss's gradient in the input, over {first.norms.shape[1]:,} test "
+        f"images. Boxes: the quartiles. Whiskers: the 5th and 95th percentiles. {context}"
+    )
+    at_end = (
+        f"Smoothed histograms of the same norm over {len(first.robust):,} test images, each "
+        "with unit area. C1: classified correctly both clean and under 1% noise. C2: all "
+        f"others. {context}"
+    )
+    boxes, histograms = _boxes(shown, gradients, styles), _histograms(shown, gradients, styles)
     return [
-        Picture(
-            *named(2, "Input gradients during training"),
-            f"The ℓ∞ norm of the loss's gradient in the input, over {first.norms.shape[1]:,} test "
-            "images. Boxes: the quartiles. Whiskers: the 5th and 95th percentiles. " + context,
-            figure_files(_boxes(shown, gradients, styles)),
-        ),
-        Picture(
-            *named(3, "Input gradients at the end of training"),
-            f"Smoothed histograms of the same norm over {len(first.robust):,} test images, each "
-            "with unit area. C1: classified correctly both clean and under 1% noise. C2: all "
-            "others. " + context,
-            figure_files(_histograms(shown, gradients, styles)),
-        ),
+        picture(boxes, *named(2, "Input gradients during training"), during, runs),
+        picture(histograms, *named(3, "Input gradients at the end of training"), at_end, runs),
     ]
 
 

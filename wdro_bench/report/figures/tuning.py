@@ -1,19 +1,14 @@
 """Clean against noisy validation accuracy, with each method's chosen variant ringed."""
 
 from collections.abc import Sequence
-from typing import Any
-
-from matplotlib.lines import Line2D
 
 from wdro_bench.report.analysis.grouping import group
-from wdro_bench.report.analysis.notes import protocol_note
 from wdro_bench.report.analysis.tuning import Tuning
 from wdro_bench.report.analysis.wording import condition_title
-from wdro_bench.report.figures.drawing import Styles, add_legend, panels
+from wdro_bench.report.figures.drawing import Style, Styles, add_legend, panels, picture
 from wdro_bench.report.formats.document import Picture
-from wdro_bench.report.formats.style import figure_files
 
-RING: dict[str, Any] = {"marker": "o", "markersize": 9, "fillstyle": "none", "color": "black"}
+RING: Style = {"marker": "o", "markersize": 9, "fillstyle": "none", "color": "black"}
 
 
 def tuning_figure(tunings: Sequence[Tuning], styles: Styles) -> Picture:
@@ -30,7 +25,7 @@ def tuning_figure(tunings: Sequence[Tuning], styles: Styles) -> Picture:
         drawn.set(xlabel="Clean (validation), %", ylabel=f"{condition_title(condition)}, %")
     variants = dict.fromkeys(s.variant for tuning in tunings for s, _ in tuning.candidates)
     marks = [(v.title, styles[v]) for v in variants] + [("chosen", RING)]
-    add_legend(figure, [(title, Line2D([], [], linestyle="", **look)) for title, look in marks])
-    note = protocol_note(run for tuning in tunings for run in tuning.chosen.setup.all_runs)
-    caption = f"Means over seeds. A line joins the variants of one method. {note}"
-    return Picture("tuning_plot", "Clean against noisy accuracy", caption, figure_files(figure))
+    add_legend(figure, [(title, {"linestyle": "", **look}) for title, look in marks])
+    runs = (run for tuning in tunings for run in tuning.chosen.setup.all_runs)
+    caption = "Means over seeds. A line joins the variants of one method."
+    return picture(figure, "tuning_plot", "Clean against noisy accuracy", caption, runs)

@@ -2,14 +2,10 @@
 
 from collections.abc import Sequence
 
-from matplotlib.lines import Line2D
-
 from wdro_bench.report.analysis.grouping import group
-from wdro_bench.report.analysis.notes import protocol_note
 from wdro_bench.report.analysis.worst_case import CAVEAT, WorstLoss
-from wdro_bench.report.figures.drawing import Styles, add_legend, panels
+from wdro_bench.report.figures.drawing import Styles, add_legend, panels, picture
 from wdro_bench.report.formats.document import Picture
-from wdro_bench.report.formats.style import figure_files
 
 
 def worst_case_figure(losses: Sequence[WorstLoss], styles: Styles) -> Picture:
@@ -23,8 +19,7 @@ def worst_case_figure(losses: Sequence[WorstLoss], styles: Styles) -> Picture:
             drawn.plot(radii, predicted, "--", color=styles[variant]["color"], linewidth=0.8)
         drawn.set(xlabel="Wasserstein radius", ylabel="Test loss")
     variants = dict.fromkeys(loss.variant for loss in losses)
-    entries = [(v.title, Line2D([], [], **styles[v])) for v in variants]
-    add_legend(figure, [*entries, ("eq. (7)", Line2D([], [], linestyle="--", color="black"))])
-    note = protocol_note(run for loss in losses for run in loss.setup.runs[loss.variant])
-    title = "Test loss under the worst shift found"
-    return Picture("worst_case_plot", title, f"{CAVEAT} {note}", figure_files(figure))
+    entries = [(variant.title, styles[variant]) for variant in variants]
+    add_legend(figure, [*entries, ("eq. (7)", {"linestyle": "--", "color": "black"})])
+    runs = (run for loss in losses for run in loss.setup.runs[loss.variant])
+    return picture(figure, "worst_case_plot", "Test loss under the worst shift found", CAVEAT, runs)
