@@ -94,4 +94,4 @@ lint: $(INSTALLED_DEV) ## Run ruff, mypy and the check of imports' direction
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo

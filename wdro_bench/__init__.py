@@ -9,7 +9,8 @@ __version__ = "0.1.0"
 _LAZY = {
     **dict.fromkeys(["train", "sweep", "evaluate", "TrainedRun"], "wdro_bench.api"),
     **dict.fromkeys(["UserError", "RunError"], "wdro_bench.errors"),
-    "load_results": "wdro_bench.report.results",
+    "load_results": "wdro_bench.report.analysis.results",
+    "write_report": "wdro_bench.report.build",
     "load_model": "wdro_bench.runs.finished",
 }
 

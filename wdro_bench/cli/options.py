@@ -10,9 +10,10 @@ from wdro_bench.files import user_path
 
 def settings_help(keys: Iterable[str] = ()) -> str:
     """Of `keys`, or of all, from where each is defined."""
+    from wdro_bench.config.fields import flatten
     from wdro_bench.config.files import ConfigFiles, default_files
     from wdro_bench.config.method import method_arguments
-    from wdro_bench.config.overrides import flatten, typed
+    from wdro_bench.config.overrides import typed
     from wdro_bench.config.schema import DEFAULTS, SETTINGS, choices
 
     files, defaults = ConfigFiles(), dict(flatten(DEFAULTS))

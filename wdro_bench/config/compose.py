@@ -10,9 +10,10 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from wdro_bench.config.fields import flatten
 from wdro_bench.config.files import ConfigFiles, dataset_defaults
 from wdro_bench.config.method import method_arguments
-from wdro_bench.config.overrides import MAX_RUNS, Axis, flatten, is_text, parse_entry, parse_word
+from wdro_bench.config.overrides import MAX_RUNS, Axis, is_text, parse_entry, parse_word
 from wdro_bench.config.own_files import FIXED
 from wdro_bench.config.recipe import PAPER_RECIPE
 from wdro_bench.config.registry import built_ins

@@ -3,7 +3,7 @@
 import fractions
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -46,6 +46,15 @@ class Mark(Enum):
     """It changes no weight, so it does not make a new run."""
     SHARED = auto()
     """Nor does this, and all the runs of a command have the same value of it."""
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested settings, by dotted key."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def complaint(key: str, problem: Mapping[str, Any]) -> str:

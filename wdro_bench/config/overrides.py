@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -90,15 +89,6 @@ def typed(value: Any, quoting: bool = False) -> str:
     if isinstance(value, str) and quoting:
         return str(QuotedString(value, Quote.single).with_quotes())
     return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of nested settings, by dotted key."""
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def as_list(value: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
-from wdro_bench.config.overrides import flatten
+from wdro_bench.config.fields import flatten
 
 GROUPS = ("method", "dataset", "model", "recipe", "launcher")
 """What an experiment chooses by file."""

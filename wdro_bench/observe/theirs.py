@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from wdro_bench.config.fields import flatten
 from wdro_bench.config.imports import own_files
-from wdro_bench.config.overrides import flatten
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest, source_path
 from wdro_bench.errors import UserError

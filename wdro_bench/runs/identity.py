@@ -7,8 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from wdro_bench.config.fields import Mark
-from wdro_bench.config.overrides import flatten
+from wdro_bench.config.fields import Mark, flatten
 from wdro_bench.config.recipe import PAPER_RECIPE
 from wdro_bench.config.schema import DEFAULTS, RunConfig, marked
 from wdro_bench.config.targets import Target, source_digest, source_path
@@ -16,8 +15,11 @@ from wdro_bench.records import SOURCE_DIGEST, DataRecord, Setting
 
 APART = marked(Mark.NOT_IDENTITY, Mark.SHARED)
 UNSAID = {
-    k: v for k, v in flatten(DEFAULTS | {"recipe": PAPER_RECIPE}) if k not in marked(Mark.ALWAYS)
+    key: value
+    for key, value in flatten(DEFAULTS | {"recipe": PAPER_RECIPE})
+    if not {key, key.partition(".")[0]} & {*APART, *marked(Mark.ALWAYS), "train_size"}
 }
+"""The defaults that a run's settings leave out."""
 
 
 def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
