@@ -1,8 +1,8 @@
 """The Python functions, as a script, a thread and a notebook call them."""
 
-import _thread
 import json
 import shlex
+import signal
 import subprocess
 import sys
 import threading
@@ -93,13 +93,13 @@ def test_an_edit_between_calls_makes_a_new_run(monkeypatch):
 def test_an_interrupted_call_saves_its_run():
     def interrupt():
         tiny.wait_for(tiny.steps_saved)
-        _thread.interrupt_main()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
-        wdro_bench.train(settings(steps=100_000, compile=False, checkpoint_seconds=0.2), quiet=True)
+        wdro_bench.train(settings(steps=10_000, compile=False, checkpoint_seconds=0.2), quiet=True)
     (folder,) = tiny.folders()
-    assert 0 < torch.load(folder / "checkpoint.pt", weights_only=True)["step"] < 100_000
+    assert 0 < torch.load(folder / "checkpoint.pt", weights_only=True)["step"] < 10_000
     assert "1 stopped" in tiny.finish(tiny.start("status"))
 
 

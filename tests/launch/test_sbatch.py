@@ -124,7 +124,7 @@ def test_after_either_warning_submitit_gets_its_own_signal(monkeypatch, listened
     monkeypatch.setattr(submitit.JobEnvironment, "USR_SIG", listened_for)
     monkeypatch.setattr(cluster, "run_here", lambda *_, **__: ({}, [warning]))
     monkeypatch.setattr(signal, "raise_signal", raised.append)
-    cluster.Task("")(plan(compose_runs(["launcher=slurm"])))
+    cluster.Task()(plan(compose_runs(["launcher=slurm"])))
     assert raised == [submitit.JobEnvironment._usr_sig()]
 
 

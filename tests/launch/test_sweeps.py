@@ -19,7 +19,7 @@ from wdro_bench.launch.plan import plan
 from wdro_bench.launch.supervisor import Supervisor
 from wdro_bench.launch.worker import Worker
 from wdro_bench.observe import behaviour_of
-from wdro_bench.training import loop as session
+from wdro_bench.training import active
 from wdro_bench.training.signals import Stop
 from wdro_bench.training.trainer import Trainer
 
@@ -239,8 +239,8 @@ def test_runs_that_share_a_device_are_charged_by_their_own_cost(monkeypatch):
         now[0] += sum(queued) + 1e-9
         queued.clear()
 
-    monkeypatch.setattr(session.time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(session, "wait_for", wait)
+    monkeypatch.setattr(active.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(active, "wait_for", wait)
     jobs = plan(compose_runs(tiny.words("method=erm,wdro", "steps=50")))
     assert all(behaviour_of(job) for job in jobs)  # observing them takes steps too
     monkeypatch.setattr(

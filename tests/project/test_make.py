@@ -44,7 +44,7 @@ def contents(folder):
 
 
 def stored_runs():
-    shutil.copytree(tiny.CHECKOUT / "tests/stored_sweep/runs", "runs/tune")
+    shutil.copytree(tiny.CHECKOUT / "tests/report/stored_sweep/runs", "runs/tune")
     return sorted(Path("runs/tune").iterdir())
 
 

@@ -208,7 +208,7 @@ def test_the_built_in_parts_behave_as_they_were_released():
 def test_only_a_real_edit_to_our_source_loses_runs(tmp_path):
     for folder in "wdro_bench", "conf":
         shutil.copytree(tiny.CHECKOUT / folder, tmp_path / "copy" / folder)
-    step = tmp_path / "copy/wdro_bench/training/step.py"
+    step = tmp_path / "copy/wdro_bench/training/optimisers.py"
 
     def train():
         environment = {"PYTHONPATH": str(tmp_path / "copy")}
