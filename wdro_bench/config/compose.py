@@ -160,6 +160,8 @@ def _assign(
     # A recipe's keys are top-level settings by now, so `+recipe.lr` would set nothing.
     adding = axis.prefix.startswith("+") and parents[:1] != ["recipe"]
     adding |= parents == ["launcher"] and not axis.prefix  # validation knows its keys
+    if parents[:1] == ["model"] and "_target_" not in values["model"]:
+        adding |= not axis.prefix  # as it does a built-in network's
     for name in parents:
         if isinstance(section, dict):
             section = section.setdefault(name, {}) if adding else section.get(name)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self  # noqa: F401 (for the annotations of built-ins)
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -150,6 +150,7 @@ NoiseLevels = Annotated[
     BeforeValidator(noise_levels),
     PlainSerializer(lambda levels: ["100%" if one == 1 else one for one in levels]),
 ]
+Activation = Literal["leaky_relu", "relu", "gelu", "silu"]
 UserPath = Annotated[Path, AfterValidator(user_path)]
 DataPath = Annotated[UserPath, AfterValidator(Path.absolute)]
 """Stored with the run, for commands that start in another folder."""

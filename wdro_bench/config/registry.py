@@ -20,7 +20,7 @@ from wdro_bench.config import fields
 from wdro_bench.errors import UserError, suggest
 
 PACKAGE = Path(__file__).parents[1]
-OFFERED = ("self", "classes", "channels")
+OFFERED = ("self", "classes", "channels", "image_size")
 """Arguments that come from the data, and are no settings."""
 
 Kind = Literal[

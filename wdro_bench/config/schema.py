@@ -4,6 +4,7 @@ The defaults are the paper's protocol. A new setting is part of a run's identity
 at its default, so older runs keep theirs. `Mark` says otherwise.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
@@ -72,13 +73,13 @@ class BuiltInModel(Section):
         return self.with_extra(with_arguments("model", given, model=self.architecture))
 
     @property
-    def label(self) -> str:
-        """Such as `wrn{depth}_{width}`."""
-        return str(built_ins("model")[self.architecture].facts.get("label", self.architecture))
+    def facts(self) -> Mapping[str, Any]:
+        """Its `label`, such as `wrn{depth}_{width}`; whether its code is `foreign`; and so on."""
+        return {"label": self.architecture, **built_ins("model")[self.architecture].facts}
 
     @property
     def name(self) -> str:
-        return self.label.format_map(dict(self))
+        return str(self.facts["label"]).format_map(dict(self))
 
 
 def _model_tag(value: Any) -> str:
@@ -203,11 +204,15 @@ class RunConfig(Section):
 
     @property
     def has_own_code(self) -> bool:
-        return bool(self.targets)
+        """The user's or a library's, which may keep state or draw numbers as it likes."""
+        return bool(self.targets) or self.has_foreign_model
+
+    @property
+    def has_foreign_model(self) -> bool:
+        return isinstance(self.model, Target) or self.model.facts.get("foreign", False)
 
     def uses_graph(self, engine: str) -> bool:
-        """On CUDA. A graph would freeze any Python state or randomness in the user's own code."""
-        return self.gpu.graphs and engine == "fast" and not self.has_own_code
+        return self.gpu.graphs and engine == "fast"
 
     def as_yaml(self) -> str:
         """In the words that settings are typed in, without those that do not apply."""

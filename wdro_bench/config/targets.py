@@ -52,7 +52,8 @@ class Target(Section):
             built = instantiate(arguments | self.model_dump(), _convert_="all")
         except InstantiationException as error:
             cause = error.__cause__ or error
-            raise UserError(f"_target_ {self.target}: {cause}") from cause
+            ours = isinstance(cause, UserError) and self.target.startswith("wdro_bench.")
+            raise UserError(f"_target_ {self.target}: " * (not ours) + str(cause)) from cause
         if isinstance(built, nn.Module) and not hasattr(built, "_modules"):
             raise UserError(f"_target_ {self.target}: its __init__ must call super().__init__()")
         return built

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from wdro_bench.data.augment import to_input
 from wdro_bench.errors import RunError
-from wdro_bench.fast.layers import has_fast_layers
 from wdro_bench.hardware import full_float32
+from wdro_bench.models.layers import is_of_our_layers
 from wdro_bench.models.wide_resnet import Block
 from wdro_bench.objective.ascent import Losses, cross_entropies, loss_gradient
 from wdro_bench.records import Condition, Measurement
@@ -32,7 +32,7 @@ def batches(count: int, size: int) -> list[slice]:
 
 def memory_layout(model: nn.Module, device: torch.device) -> torch.memory_format:
     # Other people's networks may call .view(), and cuDNN's float32 prefers the usual layout.
-    fast = device.type == "cpu" and has_fast_layers(model)
+    fast = device.type == "cpu" and is_of_our_layers(model)
     return torch.channels_last if fast else torch.contiguous_format
 
 

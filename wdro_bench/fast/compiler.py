@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 from torch.fx import GraphModule
 
+from wdro_bench.errors import RunError
 from wdro_bench.fast import fusion
 
 CHATTY_LOGGERS = ("torch._inductor.select_algorithm", "torch.utils.cpp_extension")
@@ -19,10 +20,16 @@ Function = Callable[..., Sequence[Tensor]]
 
 
 def traced(function: Function, arguments: Sequence[Tensor], tuned_for: str) -> GraphModule:
+    from torch._subclasses.fake_tensor import DataDependentOutputException
     from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
     trace = make_fx(function, fusion.decompositions(tuned_for), "fake", _allow_non_fake_inputs=True)
-    fusion.steer(module := trace(*arguments), tuned_for)
+    try:
+        module = trace(*arguments)
+    except (DataDependentOutputException, GuardOnDataDependentSymNode) as error:
+        raise RunError("the code reads a tensor's value in Python, as to branch on it") from error
+    fusion.steer(module, tuned_for)
     return module
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from wdro_bench.fast.checks import never_waiting
 from wdro_bench.fast.compiler import Function
 
-WARM_UP_STEPS = 3
+WARM_UP_STEPS = 2
 
 
 @contextlib.contextmanager
@@ -33,16 +34,29 @@ def graphed(
     fixed = [tensor.clone() for tensor in inputs]
     for _ in range(WARM_UP_STEPS):
         warm_up()
-    graph = torch.cuda.CUDAGraph()
+    with never_waiting(fixed[0].device):  # found out now, it leaves no broken capture behind
+        warm_up()
+    graph, default = (
+        torch.cuda.CUDAGraph(),
+        torch.cuda.default_generators[torch.cuda.current_device()],
+    )
+    # A graph reads its seed from its generator's memory, so graphs side by side need one each.
+    shared, own = default.graphsafe_get_state(), default.clone_state()
+    default.graphsafe_set_state(own)
     # cuBLAS keeps a workspace per stream. Graphs captured on one stream would share it, and
     # then race when replayed side by side.
-    with _no_collection(), torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        outputs = function(*fixed)
+    try:
+        with _no_collection(), torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            outputs = function(*fixed)
+    finally:
+        default.graphsafe_set_state(shared)
 
     def replay(*inputs: Tensor) -> list[Tensor]:
         for target, source in zip(fixed, inputs, strict=True):
             target.copy_(source)
+        own.set_state(default.get_state())
         graph.replay()
+        default.set_state(own.get_state())
         return [output.clone() for output in outputs]  # the next replay overwrites them
 
     return replay

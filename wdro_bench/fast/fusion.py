@@ -35,10 +35,12 @@ THRESHOLDS = dict.fromkeys(
     ],
     200,
 )
+# Random numbers are those of the uncompiled step, with which it can then be compared.
+COMMON = THRESHOLDS | {"fallback_random": True}
 OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": THRESHOLDS,
+    "cpu": COMMON,
     # Most kernels are so small that launching them is their whole cost.
-    "cuda": THRESHOLDS | {"combo_kernels": True},
+    "cuda": COMMON | {"combo_kernels": True},
 }
 
 
@@ -49,7 +51,7 @@ def _channel_sum(x: Tensor, tuned_for: str) -> Tensor:
 
 def _batch_norm(total: Sum, x: Tensor, scale: Tensor, shift: Tensor, *settings: Any) -> Any:
     running_mean, _, training, _, eps = settings
-    if running_mean is not None or not training:
+    if running_mean is not None or not training or scale is None or x.dim() != 4:
         return NotImplemented
     count = x.numel() // len(scale)
     # Both moments in one pass. Taking them about a sample keeps their difference accurate.
@@ -63,7 +65,7 @@ def _batch_norm(total: Sum, x: Tensor, scale: Tensor, shift: Tensor, *settings: 
 
 def _batch_norm_backward(total: Sum, a: Tensor, x: Tensor, scale: Tensor, *settings: Any) -> Any:
     running_mean, _, mean, r, training, *_ = settings
-    if running_mean is not None or not training:
+    if running_mean is not None or not training or scale is None or x.dim() != 4:
         return NotImplemented
     count = x.numel() // len(scale)
     centred = x - channelwise(mean)
@@ -111,7 +113,7 @@ def _worth_storing(node: Node, tuned_for: str) -> bool:
         return (coefficient and not _is_part(node.meta["val"])) or SPLIT in uses
     adds = node.target in (aten.add.Tensor, aten.add_.Tensor)
     residual = adds and all(_shape(term) == shape for term in node.args)
-    return len(shape) == 4 and residual and len(node.users) > 1
+    return len(shape) >= 3 and residual and len(node.users) > 1
 
 
 def steer(module: GraphModule, tuned_for: str) -> None:

@@ -1,87 +1,158 @@
-"""The layers that both engines share. They are stock PyTorch until `use_fast_layers`."""
+"""The fast forms of PyTorch's layers, with the arguments of the functions that they replace.
+
+Each gives None for a case that it leaves to PyTorch.
+"""
+
+import math
+import types
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from wdro_bench.fast.convolution import Kernels, convolve
-from wdro_bench.fast.normalisation import NormActivation
+from wdro_bench.fast.bilinear import Dense, Product, apply_layer
+from wdro_bench.fast.convolution import Convolution
+from wdro_bench.fast.normalisation import channelwise, normalise
 
+LARGEST_HEAD = 2**18
+"""A layer on plain vectors with fewer weights, such as a classifier, is not worth rounding."""
 
-class Conv(nn.Conv2d):
-    """A convolution without bias, which the batch norm after it would cancel."""
-
-    operand_dtype: torch.dtype | None = None
-    tuned_for: str | None = None
-
-    def __init__(
-        self, inputs: int, outputs: int, size: int, stride: int = 1, padding: int = 0
-    ) -> None:
-        super().__init__(inputs, outputs, size, stride, padding, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        extras = self.bias is None, self.groups, self.dilation, self.padding_mode
-        plain = extras == (True, 1, (1, 1), "zeros")
-        if not (self.operand_dtype and plain) or isinstance(self.padding, str):
-            return super().forward(x)
-        # Also in evaluation mode, where a layer may still be trained, but without rounding.
-        dtype = self.operand_dtype if self.training else x.dtype
-        kernels = Kernels(self.stride, self.padding, dtype, self.tuned_for or x.device.type)
-        return convolve(x, self.weight, kernels)
+# The same code without its first line, which would hand the whole call to us again.
+_attention_in_parts = types.FunctionType(
+    F.multi_head_attention_forward.__code__,
+    vars(F) | {"has_torch_function": lambda _: False},
+    argdefs=F.multi_head_attention_forward.__defaults__,
+)
 
 
-class NormAct(nn.BatchNorm2d):
-    """Batch norm, then leaky ReLU."""
-
-    fast = False
-    not_in_graph = ("momentum",)
-    rate: Tensor
-    """The momentum as a tensor, so that one compiled step serves every value of it."""
-
-    def __init__(self, channels: int, slope: float = 0.1, eps: float = 1e-3) -> None:
-        super().__init__(channels, eps)
-        self.slope = slope
-        self.num_batches_tracked = None
-        self.rate = nn.Buffer(torch.tensor(self.momentum), persistent=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and self.fast):
-            y = super().forward(x)
-            return y if self.slope == 1 else F.leaky_relu_(y, self.slope)
-        assert self.running_mean is not None and self.running_var is not None
-        x = x.contiguous(memory_format=torch.channels_last)
-        y, mean, r = NormActivation.apply(x, self.weight, self.bias, self.eps, self.slope)
-        count = x.numel() // len(mean)
-        self.running_mean.lerp_(mean, self.rate)
-        self.running_var.lerp_((r**-2 - self.eps) * (count / (count - 1)), self.rate)
-        return y
+def _pair(value: Any) -> tuple[int, ...]:
+    return (value,) * 2 if isinstance(value, int) else tuple(value) * (2 // len(value))
 
 
-def set_norm_decay(model: nn.Module, decay: float) -> None:
-    """Make every batch norm keep this share of its running statistics at each step."""
-    for layer in model.modules():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-            layer.momentum = 1 - decay
-        if isinstance(layer, NormAct):
-            layer.rate.fill_(1 - decay)
+@dataclass(frozen=True)
+class Layers:
+    """For one call of a model."""
 
+    dtype: torch.dtype | None
+    """Of the operands. None rounds nothing."""
+    tuned_for: str | None
+    inputs: frozenset[Any]
+    """The autograd nodes of the model's inputs. Without any, no second derivative will be taken."""
+    replacing: AbstractContextManager[Any]
+    """A context in which calls are replaced again."""
 
-def has_fast_layers(model: nn.Module) -> bool:
-    """Whether all the model's convolutions and batch norms are `Conv` and `NormAct`."""
-    stock = (nn.modules.conv._ConvNd, nn.modules.batchnorm._BatchNorm)
-    layers = [layer for layer in model.modules() if isinstance(layer, stock)]
-    return bool(layers) and all(isinstance(layer, Conv | NormAct) for layer in layers)
+    def _operands(self, x: Tensor) -> torch.dtype:
+        return self.dtype if self.dtype and x.dtype == torch.float32 else x.dtype
 
+    def _are_weights(self, *tensors: Tensor | None) -> bool:
+        """False for one that is computed from the input, as in a dynamic convolution."""
+        waiting: list[Any] = [t.grad_fn for t in tensors if t is not None] if self.inputs else []
+        seen: set[Any] = {None}
+        while waiting:
+            if (node := waiting.pop()) not in seen:
+                seen.add(node)
+                waiting += [earlier for earlier, _ in node.next_functions]
+        return self.inputs.isdisjoint(seen)
 
-def use_fast_layers(
-    model: nn.Module, operand_dtype: torch.dtype = torch.float32, tuned_for: str | None = None
-) -> None:
-    """Train through the fast derivatives, with convolution operands rounded to this type.
+    def conv2d(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> Tensor | None:
+        stride, dilation = _pair(stride), _pair(dilation)
+        padding = 0 if padding == "valid" else padding
+        if isinstance(padding, str):
+            spans = [d * (k - 1) for d, k in zip(dilation, weight.shape[2:], strict=True)]
+            if padding != "same" or any(span % 2 for span in spans) or max(stride) > 1:
+                return None
+            padding = [span // 2 for span in spans]
+        if input.dim() != 4 or input.dtype != weight.dtype or not self._are_weights(weight):
+            return None
+        tuned_for = self.tuned_for or input.device.type
+        shape = stride, _pair(padding), dilation, groups
+        y = apply_layer(input, weight, Convolution(*shape, self._operands(input), tuned_for))
+        return y if bias is None else y + channelwise(bias)
 
-    `tuned_for` is a kind of device, by default the one that the input is on.
-    """
-    for layer in model.modules():
-        if isinstance(layer, Conv):
-            layer.operand_dtype, layer.tuned_for = operand_dtype, tuned_for
-        elif isinstance(layer, NormAct):
-            layer.fast = True
+    def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+        dtype, head = self._operands(input), input.dim() <= 2 and weight.numel() < LARGEST_HEAD
+        if dtype == input.dtype or head or weight.dim() != 2 or not self._are_weights(weight):
+            return None  # without rounding, PyTorch's own derivatives are these
+        y = apply_layer(input.reshape(-1, input.shape[-1]), weight, Dense(dtype))
+        y = y.view(*input.shape[:-1], -1)
+        return y if bias is None else y + bias
+
+    def batch_norm(
+        self,
+        input: Tensor,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        training: bool = False,
+        momentum: float | Tensor = 0.1,
+        eps: float = 1e-5,
+        slope: float = 1,
+    ) -> Tensor | None:
+        if not training or input.numel() == input.shape[1] or not self._are_weights(weight, bias):
+            return None
+        return normalise(input, (running_mean, running_var), weight, bias, momentum, eps, slope)
+
+    def norm_and_activate(self, x: Tensor, layer: Any) -> Tensor | None:
+        state = layer.running_mean, layer.running_var, layer.weight, layer.bias
+        return self.batch_norm(x, *state, layer.training, layer.rate, layer.eps, layer.slope)
+
+    def scaled_dot_product_attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        dropout_p: float = 0,
+        is_causal: bool = False,
+        **options: Any,
+    ) -> Tensor | None:
+        dtype, operands = self._operands(query), (query, key, value)
+        masked = attn_mask is not None or is_causal
+        if not self.inputs:  # the fused kernels will do
+            if attn_mask is not None and attn_mask.is_floating_point():
+                attn_mask = attn_mask.to(dtype)
+            query, key, value = (x.to(dtype) for x in operands)
+            fused = F.scaled_dot_product_attention(
+                query, key, value, attn_mask, dropout_p, is_causal, **options
+            )
+            return fused.to(operands[0].dtype)
+        if masked or not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
+            with sdpa_kernel(SDPBackend.MATH):
+                return F.scaled_dot_product_attention(
+                    *operands, attn_mask, dropout_p, is_causal, **options
+                )
+        scale = options.get("scale")
+        scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+        weights = (Product.apply(query, key.mT, dtype) * scale).softmax(-1)
+        return Product.apply(F.dropout(weights, dropout_p), value, dtype)
+
+    def multi_head_attention_forward(self, *arguments: Any, **options: Any) -> Any:
+        with self.replacing:
+            return _attention_in_parts(*arguments, **options)
+
+    def dropout(
+        self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> Tensor | None:
+        """The mask that PyTorch draws in its usual layout, whichever we or the compiler choose."""
+        if not (training and p):
+            return None
+        mask = F.dropout(input.new_ones(input.shape), p)
+        return input.mul_(mask) if inplace else input * mask
+
+    def view(self, input: Tensor, *shape: Any, **options: Any) -> Tensor | None:
+        """Our convolutions give channels last, of which fewer shapes are views."""
+        return None if options or isinstance(shape[0], torch.dtype) else input.reshape(*shape)

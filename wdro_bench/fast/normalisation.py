@@ -15,7 +15,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
+from torch.overrides import wrap_torch_function
+
+from wdro_bench.fast.bilinear import refuse_higher_derivatives
 
 aten = torch.ops.aten
 
@@ -81,10 +83,8 @@ class NormGradient(Function):
         return projected, u_x, u_sum
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, v: Tensor, *of_weights: Tensor | None) -> tuple[Tensor | None, ...]:
-        if any(cotangent is not None for cotangent in of_weights):
-            raise RuntimeError("differentiating a weight gradient needs engine=reference")
+        refuse_higher_derivatives(any(cotangent is not None for cotangent in of_weights))
         x, scale, y, mean, r, u, projected_u, u_x, u_sum = ctx.saved_tensors
         count = x.numel() // len(mean)
         projected_v, v_x, v_sum = _project(v, x, scale, mean, r)
@@ -95,3 +95,32 @@ class NormGradient(Function):
         to_x.addcmul_(projected_u, channelwise(-r * v_x / count))
         to_g = _gate(projected_v, y, ctx.slope)
         return to_g, to_x, count * r * k, None, None, None, None
+
+
+@wrap_torch_function(lambda x, *_: (x,))
+def norm_and_activate(x: Tensor, layer: Any) -> Tensor:
+    """`NormAct` as one call, for the fast layers to replace."""
+    y = torch.nn.BatchNorm2d.forward(layer, x)
+    return y if layer.slope == 1 else F.leaky_relu_(y, layer.slope)
+
+
+def normalise(
+    x: Tensor,
+    running: tuple[Tensor | None, Tensor | None],
+    scale: Tensor | None,
+    shift: Tensor | None,
+    momentum: Tensor | float,
+    eps: float,
+    slope: float = 1,
+) -> Tensor:
+    """Training-mode batch norm, which updates any `running` mean and variance."""
+    planes = x if x.dim() == 4 else x.reshape(*x.shape[:2], -1, 1)
+    planes = planes.contiguous(memory_format=torch.channels_last)
+    scale = x.new_ones(x.shape[1]) if scale is None else scale
+    shift = x.new_zeros(x.shape[1]) if shift is None else shift
+    y, mean, r = NormActivation.apply(planes, scale, shift, eps, slope)
+    count, (running_mean, running_variance) = x.numel() // len(mean), running
+    if running_mean is not None and running_variance is not None:
+        running_mean.lerp_(mean, momentum)
+        running_variance.lerp_((r**-2 - eps) * (count / (count - 1)), momentum)
+    return y if x.dim() == 4 else y.reshape(x.shape)

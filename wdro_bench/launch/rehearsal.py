@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from wdro_bench.attributes import Encoder, same
 from wdro_bench.config.imports import own_files
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
@@ -17,7 +18,6 @@ from wdro_bench.objective.ascent import log_odds, loss_gradient
 from wdro_bench.observe import Observer, behaviour_of
 from wdro_bench.observe.theirs import blaming
 from wdro_bench.records import Run
-from wdro_bench.runs.attributes import Encoder, same
 from wdro_bench.runs.behaviour import described, differences
 from wdro_bench.runs.finished import CPU, evaluated_model
 from wdro_bench.runs.job import Job
@@ -32,7 +32,8 @@ ADVICE = (
 
 
 def _who(config: RunConfig) -> str:
-    named = (f"{key.rpartition('.')[2]} {target.name}" for key, target in config.targets.items())
+    parts: dict[str, Any] = config.targets or {"model": config.model}
+    named = (f"{key.rpartition('.')[2]} {part.name}" for key, part in parts.items())
     return f"{' with '.join(named)}, in method={config.method.label}"
 
 

@@ -22,11 +22,12 @@ def build_model(
     with seeded(seed, "weights"):
         if isinstance(spec, Target):
             return _own_model(spec, classes, image_shape)
-        return _call(built_in_target("model", spec.architecture, dict(spec)), classes, image_shape)
+        target = built_in_target("model", spec.architecture, dict(spec))
+        return _call(target, classes, image_shape, image_size=list(image_shape[:2]))
 
 
-def _call(target: Target, classes: int, image_shape: Sequence[int]) -> nn.Module:
-    model = target.build(classes=classes, num_classes=classes, channels=image_shape[-1])
+def _call(target: Target, classes: int, image_shape: Sequence[int], **more: Any) -> nn.Module:
+    model = target.build(classes=classes, num_classes=classes, channels=image_shape[-1], **more)
     if not isinstance(model, nn.Module):
         raise UserError(f"model._target_ {target.name} must give a torch.nn.Module")
     return model

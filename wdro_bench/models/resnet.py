@@ -1,23 +1,26 @@
-"""torchvision's ResNets, adapted to small images and rebuilt from the fast layers."""
+"""torchvision's ResNets, adapted to small images."""
 
 from torch import nn
 
+from wdro_bench.config.fields import Activation
 from wdro_bench.config.registry import built_in
 from wdro_bench.errors import UserError
-from wdro_bench.fast.layers import Conv, NormAct
+from wdro_bench.models.layers import Conv, NormAct, activation_layer
 
 
 @built_in("model", multiply_adds=556e6, weights=11.2e6)
-def resnet18(classes: int, channels: int) -> nn.Module:
-    return small_resnet("resnet18", classes, channels)
+def resnet18(classes: int, channels: int, *, activation: Activation = "relu") -> nn.Module:
+    return small_resnet("resnet18", classes, channels, activation)
 
 
 @built_in("model", multiply_adds=1298e6, weights=23.5e6)
-def resnet50(classes: int, channels: int) -> nn.Module:
-    return small_resnet("resnet50", classes, channels)
+def resnet50(classes: int, channels: int, *, activation: Activation = "relu") -> nn.Module:
+    return small_resnet("resnet50", classes, channels, activation)
 
 
-def small_resnet(name: str, classes: int, channels: int) -> nn.Module:
+def small_resnet(
+    name: str, classes: int, channels: int, activation: Activation = "relu"
+) -> nn.Module:
     try:
         import torchvision  # takes a second, which the paper's network need not pay
     except RuntimeError as error:
@@ -35,8 +38,8 @@ def small_resnet(name: str, classes: int, channels: int) -> nn.Module:
             nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
             model.set_submodule(path, convolution)
         elif isinstance(layer, nn.BatchNorm2d):
-            # A slope of 1 is no activation: these blocks apply their own ReLU.
+            # A slope of 1 is no activation: these blocks apply their own.
             model.set_submodule(path, NormAct(layer.num_features, slope=1, eps=layer.eps))
         elif isinstance(layer, nn.ReLU):
-            layer.inplace = False
+            model.set_submodule(path, activation_layer(activation))
     return model

@@ -8,21 +8,23 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from wdro_bench.config.fields import Count, where
+from wdro_bench.config.fields import Activation, Count, where
 from wdro_bench.config.registry import built_in
-from wdro_bench.fast.layers import Conv, NormAct
+from wdro_bench.models.layers import Conv, NormAct
 
 STEM_WIDTH = 16
 TRUNCATED_SD = 0.87962566  # of a standard normal cut off at ±2
 
 
 class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, first: bool) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, stride: int, first: bool, activation: Activation
+    ) -> None:
         super().__init__()
         self.stride, self.first = stride, first
-        self.bn1 = NormAct(inputs)
+        self.bn1 = NormAct.named(inputs, activation)
         self.conv1 = Conv(inputs, outputs, 3, stride, padding=int(stride == 1))
-        self.bn2: nn.Module = NormAct(outputs)
+        self.bn2: nn.Module = NormAct.named(outputs, activation)
         self.conv2 = Conv(outputs, outputs, 3, padding=1)
         reshapes = inputs != outputs or stride != 1
         self.shortcut = Conv(inputs, outputs, 1, stride) if reshapes else nn.Identity()
@@ -39,13 +41,21 @@ class Block(nn.Module):
         """For evaluation only: merge the second batch norm into the convolution before it."""
         assert isinstance(self.bn2, NormAct)
         self.conv1 = nn.utils.fuse_conv_bn_eval(self.conv1, self.bn2)
-        self.bn2 = nn.LeakyReLU(self.bn2.slope, inplace=True)
+        slope = self.bn2.slope
+        self.bn2 = self.bn2.smooth if slope == 1 else nn.LeakyReLU(slope, inplace=True)
 
 
 class WideResNet(nn.Module):
     """Three stages of (depth − 4) / 6 blocks. WRN-28-2 has stage widths 32, 64 and 128."""
 
-    def __init__(self, classes: int, channels: int, depth: int, widths: Sequence[int]) -> None:
+    def __init__(
+        self,
+        classes: int,
+        channels: int,
+        depth: int,
+        widths: Sequence[int],
+        activation: Activation = "leaky_relu",
+    ) -> None:
         super().__init__()
         self.stem = Conv(channels, STEM_WIDTH, 3, padding=1)
         self.blocks = nn.Sequential()
@@ -53,9 +63,9 @@ class WideResNet(nn.Module):
         for stage, outputs in enumerate(widths):
             for index in range((depth - 4) // 6):
                 stride = 2 if stage > 0 and index == 0 else 1
-                self.blocks.append(Block(inputs, outputs, stride, first=not self.blocks))
+                self.blocks.append(Block(inputs, outputs, stride, not self.blocks, activation))
                 inputs = outputs
-        self.bn = NormAct(inputs)
+        self.bn = NormAct.named(inputs, activation)
         self.fc = nn.Linear(inputs, classes)
         self._initialise()
 
@@ -79,5 +89,9 @@ def wide_resnet(
         Count, Field(ge=10, le=1000), where(lambda n: n % 6 == 4, "must be 10, 16, 22, 28, …")
     ],
     width: Annotated[Count, Field(le=32)],
+    *,
+    activation: Activation = "leaky_relu",
 ) -> nn.Module:
-    return WideResNet(classes, channels, depth, [16 * width << stage for stage in range(3)])
+    return WideResNet(
+        classes, channels, depth, [16 * width << stage for stage in range(3)], activation
+    )

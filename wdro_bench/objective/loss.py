@@ -19,6 +19,7 @@ from wdro_bench.objective.derivatives import (
 from wdro_bench.objective.norms import vector_norm
 from wdro_bench.objective.penalties import Penalty
 from wdro_bench.objective.perturbations import Perturbation
+from wdro_bench.objective.substitution import unwrapped
 
 
 class Loss(NamedTuple):
@@ -53,17 +54,21 @@ class Objective(nn.Module):
         one_hot = F.one_hot(labels, self.classes).to(dtype)
         return (1 - self.smoothing) * one_hot + self.smoothing / self.classes
 
+    def draw(self, images: Tensor) -> Tensor:
+        """The perturbation's random numbers, following torch's global generator."""
+        if self.perturbation is None:
+            return images.new_empty(0)
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        return torch.from_numpy(self.perturbation.draw(rng, images.shape)).to(images)
+
     def forward(
         self, model: nn.Module, images: Tensor, labels: Tensor, draws: Tensor | None = None
     ) -> Loss:
-        """Without `draws`, the perturbation's randomness follows torch's global generator."""
         targets, log = self.targets(labels, images.dtype), {}
         if self.perturbation is not None:
-            if draws is None:
-                rng = np.random.default_rng(int(torch.randint(2**62, ())))
-                draws = torch.from_numpy(self.perturbation.draw(rng, images.shape)).to(images)
+            draws = self.draw(images) if draws is None else draws
             with torch.no_grad():  # on a copy, in case it works in place
-                moved, targets = self.perturbation(model, images.clone(), targets, draws)
+                moved, targets = self.perturbation(unwrapped(model), images.clone(), targets, draws)
                 log["perturbation_size"] = vector_norm(moved - images, self.perturbation.norm).max()
             images = moved
         if self.penalty is not None:

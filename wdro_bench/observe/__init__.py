@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wdro_bench.config.registry import PACKAGE
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.config.targets import Target, source_digest, source_path
+from wdro_bench.config.targets import source_digest, source_path
 from wdro_bench.data import Dataset, load
 from wdro_bench.errors import RunError
 from wdro_bench.files import user_cache
@@ -31,7 +31,8 @@ class Observer:
     def __call__(self, config: RunConfig, data: DataRecord) -> Behaviour:
         found: Behaviour = {}
         classes = data.classes
-        for key, target in config.targets.items():
+        foreign = {"model": config.model} if config.has_foreign_model else {}
+        for key, target in (foreign | config.targets).items():
             shape = self._shape(config.source) if data.official is None else CIFAR_IMAGES
             if (case := repr((key, target, shape, classes))) not in self._seen:
                 from wdro_bench.observe.theirs import observe  # imports torch
@@ -70,7 +71,7 @@ def built_in_behaviour(config: RunConfig) -> Behaviour:
         "engine": config.engine,
         "optimiser": config.optimiser,
         "schedule": config.schedule,
-        "model": None if isinstance(model, Target) else model.architecture,
+        "model": None if config.has_foreign_model else getattr(model, "architecture", None),
         "method.penalty": method.penalty,
         "method.perturbation": method.perturbation,
         "method.test_filter": method.test_filter,

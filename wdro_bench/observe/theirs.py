@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wdro_bench.config.fields import flatten
+from wdro_bench.config.fields import Section, flatten
 from wdro_bench.config.imports import own_files
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import Target, source_digest, source_path
@@ -30,23 +30,25 @@ from wdro_bench.seeds import seeded, stream
 
 
 def observe(key: str, config: RunConfig, shape: Sequence[int], classes: int) -> Behaviour:
-    target, images = config.targets[key], fixed_images(shape)
+    target, images = config.targets.get(key, config.model), fixed_images(shape)
     role = key.rpartition(".")[2]
     observer = {"model": _model, "penalty": _penalty, "perturbation": _perturbation}[role]
     with blaming(f"{role} {target.name}", images.shape), seeded(0, "observe"), full_float32():
         seen = observer(config, images, classes)
     # Only what was given the same arguments and images can be compared.
     case = hashlib.sha256(repr((_sorted(target), tuple(shape), classes)).encode()).hexdigest()[:8]
-    defining = source_path(target.name).resolve()  # which is among the run's settings
-    imported = {module: path for module, path in own_files(target).items() if path != defining}
-    found: Behaviour = {f"{key} imports {m}": source_digest(path) for m, path in imported.items()}
-    edition = f"{case}-{source_digest(defining)}"
+    found: Behaviour = {}
+    if isinstance(target, Target):
+        defining = source_path(target.name).resolve()  # which is among the run's settings
+        imported = {module: path for module, path in own_files(target).items() if path != defining}
+        found = {f"{key} imports {m}": source_digest(path) for m, path in imported.items()}
+        case += f"-{source_digest(defining)}"
     for name, value in seen.items():
-        found[f"{MENDED} {target.name}" if name == MENDED else f"{key} {name} @{edition}"] = value
+        found[f"{MENDED} {target.name}" if name == MENDED else f"{key} {name} @{case}"] = value
     return found
 
 
-def _sorted(target: Target) -> str:
+def _sorted(target: Section) -> str:
     """One spelling for arguments that are the same setting."""
     return repr(sorted((key, repr(value)) for key, value in flatten(target.model_dump())))
 
@@ -57,7 +59,7 @@ def blaming(who: str, shape: Sequence[int]) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        named = str(error).startswith(("_target_", "model._target_", "method."))
+        named = str(error).startswith(("_target_", "model.", "method.", "timm "))
         raise UserError(str(error) if named else f"{who} {error}") from error
     except Exception as error:  # the user's code can raise anything
         hint = " It runs without gradients: use torch.enable_grad()."

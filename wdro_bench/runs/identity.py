@@ -41,7 +41,7 @@ def settings_of(config: RunConfig, data: DataRecord) -> dict[str, Setting]:
     }
     if not isinstance(model, Target):
         values["model"] = model.name
-        for key in "architecture", *re.findall(r"{(\w+)}", model.label):
+        for key in "architecture", *re.findall(r"{(\w+)}", model.facts["label"]):
             del values[f"model.{key}"]
     for key in [key for key in values if key.endswith("._target_")]:
         owner, target = key.removesuffix("._target_"), values.pop(key)

@@ -6,11 +6,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from wdro_bench import attributes
 from wdro_bench.config.schema import RunConfig
+from wdro_bench.config.targets import Target
 from wdro_bench.errors import ChangedModelError
 from wdro_bench.hardware import full_float32
 from wdro_bench.models.build import build_model, fixed_images
-from wdro_bench.runs import attributes
 from wdro_bench.seeds import seeded
 
 Weights = Literal["weights", "average"]
@@ -62,7 +63,10 @@ def rebuilt(
 ) -> nn.Module:
     """Built anew, because a copy would share whatever its closures and hooks refer to."""
     image_shape = *saved.get("image_size", ()), saved["channels"]
-    network = build_model(config.model, classes, image_shape, config.seed).to(device)
+    model = config.model
+    if not isinstance(model, Target):
+        model = model.model_copy(update=model.facts.get("when_loading"))
+    network = build_model(model, classes, image_shape, config.seed).to(device)
     load_network(network, saved, weights, device)
     return network
 

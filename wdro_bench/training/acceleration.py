@@ -1,25 +1,25 @@
 """Replaces a trainer's step by a compiled one and a CUDA graph, where those check out."""
 
-import copy
+import contextlib
+import functools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from wdro_bench.attributes import MACHINERY, Attributes
 from wdro_bench.errors import RunError
-from wdro_bench.fast import compiler
+from wdro_bench.fast import checks, compiler
 from wdro_bench.fast.cuda_graph import graphed
-from wdro_bench.fast.layers import use_fast_layers
+from wdro_bench.fast.interception import unrounded
 from wdro_bench.faults import first_line, is_device_fault, is_out_of_memory
 from wdro_bench.hardware import full_float32, wait_for
 from wdro_bench.records import Route
-from wdro_bench.runs.attributes import MACHINERY, python_state
+from wdro_bench.seeds import seeded
 from wdro_bench.training.step import Example, Feed, Learner, State, StepFunction
 from wdro_bench.training.trainer import Trainer
 
-# A compiled gradient may be this many times as far from float32's as the uncompiled one is, plus
-# this share of its length: rounding flips a few activations, or the signs of an attack.
-ROUNDING_FACTOR, ROUNDING_SHARE = 2, 0.05
+WATCHED_STEPS = 3
 
 _known: dict[str, StepFunction | str] = {}
 """By kind: the compiled step, or why there is none."""
@@ -51,40 +51,60 @@ def accelerate(
         trying(None)
         return failure is None
 
-    if trainer.execution.compiled and not works("compilation", lambda: _compiled(trainer, example)):
+    @functools.cache
+    def pure() -> Learner:
+        return _traceable(trainer) if trainer.config.has_own_code else trainer.learner
+
+    def compiled() -> StepFunction:
+        return compiled_step(pure(), trainer, example)
+
+    def in_a_graph() -> StepFunction:
+        step = trainer.step_function if trainer.execution.compiled else pure().step
+        return _graphed(step, trainer.state, example)
+
+    if trainer.execution.compiled and not works("compilation", compiled):
         trainer.execution = trainer.execution.model_copy(update={"compiled": False})
     if trainer.tuned_for == "cuda" and trainer.config.uses_graph(trainer.execution.engine):
-        works("CUDA graphs", lambda: _graphed(trainer.step_function, trainer.state, example))
+        works("CUDA graphs", in_a_graph)
 
 
-def _compiled(trainer: Trainer, example: Example) -> StepFunction:
-    if not trainer.config.has_own_code:
-        return compiled_step(
-            trainer.learner, trainer.state, example, trainer.tuned_for, shared=True
-        )
-    # Tracing runs the user's code, which may change its modules. So it gets spare ones.
-    spare = Trainer(
-        trainer.config, trainer.data, trainer.device, trainer.execution, tuned_for=trainer.tuned_for
-    )
+def _copy(state: State) -> State:
+    return {name: tensor.clone() for name, tensor in state.items()}
+
+
+def _traceable(trainer: Trainer) -> Learner:
+    """A spare learner whose step on tensors alone is, for several steps, what the live one is."""
+    how, device = trainer.execution, trainer.device
+    spare = Trainer(trainer.config, trainer.data, device, how, tuned_for=trainer.tuned_for)
     spare.load_state_dict(trainer.state_dict())
+    learner = spare.learner
+
+    def stepped(state: State, number: int, *, live: bool) -> State:
+        feed, learner.live = spare.feeder[spare.steps_done + number], live
+        # At rates of zero, since an optimiser would magnify the rounding of a small gradient.
+        still = feed._replace(rates=0 * feed.rates)
+        with seeded(0, "trial", number), checks.stateless(learner, device):
+            learner.step(state, spare.images, spare.labels, still)
+        weights, gradients = (learner.layout.split(state[n]) for n in learner.vectors[0:3:2])
+        found = weights | {f"the gradient of {name}": part for name, part in gradients.items()}
+        return found | (dict(learner.named_buffers()) if live else state)
+
     spare.step()  # after which caches have settled
-    spare.learner.live, watched = False, spare.watched_from_now()
-    step = compiled_step(spare.learner, trainer.state, example, trainer.tuned_for, shared=False)
-    if changed := python_state(watched):
-        raise RunError(f"it would freeze {changed[0]}, which changes from step to step")
-    return step
+    for number in range(WATCHED_STEPS):
+        before = _copy(state := spare.state | dict(learner.named_buffers()))
+        live = stepped(state, number, live=True)
+        checks.require_same(live, stepped(before, number, live=False))
+    return learner
 
 
 def _graphed(step: StepFunction, state: State, example: Example) -> StepFunction:
     """The graph keeps the addresses of the state and the data: change those only in place."""
-    images, labels, feed = example
-    scratch = {name: tensor.clone() for name, tensor in state.items()}
+    (images, labels, feed), scratch = example, _copy(state)
     replay = graphed(
         lambda *feed: [step(state, images, labels, Feed(*feed))],
         feed,
         warm_up=lambda: step(scratch, *example),
     )
-    scratch.clear()
     return lambda state, images, labels, feed: replay(*feed)[0]
 
 
@@ -101,26 +121,24 @@ def _constants(module: nn.Module) -> dict[str, object]:
     return {name: value for name, value in vars(module).items() if name not in apart}
 
 
-def compiled_step(
-    learner: Learner, state: State, example: Example, tuned_for: str, *, shared: bool
-) -> StepFunction:
-    """With `shared`, runs of one kind reuse a compilation, or its failure. The state stays."""
-    images, labels, feed = example
-    kind = _kind(learner, [images, labels, *feed, *state.values()], tuned_for)
-    known = _known if shared else {}
-    if kind not in known:
-        try:
-            step = _compile(learner, state, example, tuned_for)
-            _verify(step, learner, example, tuned_for)
-        except Exception as error:  # no compiler, no Python headers, no Triton, …
-            if is_device_fault(error) or is_out_of_memory(error):
-                raise
-            known[kind] = first_line(error)
-        else:
-            known[kind] = step
-    if isinstance(found := known[kind], str):
-        raise RunError(found)
-    return found
+def compiled_step(learner: Learner, trainer: Trainer, example: Example) -> StepFunction:
+    """Runs of one kind share a compilation, or its failure. The state stays as it is."""
+    (images, labels, feed), own = example, trainer.config.has_own_code
+    kind = _kind(learner, [images, labels, *feed, *trainer.state.values()], trainer.tuned_for)
+    if own:  # whose attributes may hold anything
+        kind += Attributes(learner, trainer.device).digest()
+    try:
+        if isinstance(step := _known.get(kind), str):
+            raise RunError(step)
+        if not step or own:
+            step = step or _compile(learner, trainer.state, example, trainer.tuned_for)
+            _verify(step, learner, trainer.state, example)
+    except Exception as error:  # no compiler, no Python headers, no Triton, …
+        if not (is_device_fault(error) or is_out_of_memory(error)):
+            _known[kind] = first_line(error)
+        raise
+    _known[kind] = step
+    return step
 
 
 def _compile(learner: Learner, state: State, example: Example, tuned_for: str) -> StepFunction:
@@ -133,31 +151,41 @@ def _compile(learner: Learner, state: State, example: Example, tuned_for: str) -
     return lambda state, images, labels, feed: flat(images, labels, *feed, *state.values())[0]
 
 
-def _verify(step: StepFunction, learner: Learner, example: Example, tuned_for: str) -> None:
-    """A step that was compiled wrongly still trains and still lowers the loss, so compare it.
+def _verify(step: StepFunction, learner: Learner, state: State, example: Example) -> None:
+    """The uncompiled step needs more memory, so it takes a part of the batch where it can.
 
-    The uncompiled step needs more memory. Where it does not fit, it takes a part of the batch and
-    the compiled one takes that part repeated, which has the same statistics and mean gradient.
+    The compiled one takes that part repeated, which mostly has the same statistics and mean
+    gradient. Where it has not, as under dropout, the whole batch decides.
     """
     images, labels, feed = example
-    in_float32, size = copy.deepcopy(learner), len(feed.plan)
-    use_fast_layers(in_float32.network, tuned_for=tuned_for)
+    size, gradient = len(feed.plan), learner.optimiser.moments[0]
 
-    def gradient(function: StepFunction, count: int, copies: int = 1) -> Tensor:
+    def results(function: StepFunction, count: int, copies: int = 1) -> dict[str, Tensor]:
         plan, draws = (torch.cat([t[:count]] * copies) if len(t) == size else t for t in feed[:2])
-        function(state := learner.initial_state(), images, labels, Feed(plan, draws, feed.rates))
-        return state[learner.optimiser.moments[0]]
+        after = _copy(state) | {gradient: torch.zeros_like(state[gradient])}
+        with seeded(0, "trial"):
+            function(after, images, labels, Feed(plan, draws, feed.rates))
+        moves = [
+            (after[n] - state[n]).flatten()
+            for n in state
+            if "." in n and state[n].is_floating_point()
+        ]
+        return {"gradient": after[gradient], "change of its buffers": torch.cat(moves)}
 
-    for count in (count for count in range(size, 1, -1) if size % count == 0):
-        found = gradient(step, count, size // count)
+    def compare(count: int) -> None:
+        found = results(step, count, size // count)
+        with unrounded(learner):
+            exact = results(learner.step, count)
+        for what, uncompiled in results(learner.step, count).items():
+            checks.require_close(found[what], uncompiled, exact[what], what)
+
+    parts = [count for count in range(size, 1, -1) if size % count == 0]
+    with contextlib.suppress(Exception):
+        return compare(min(count for count in parts if count >= min(size, max(8, size / 4))))
+    for count in parts:
         try:
-            exact, uncompiled = gradient(in_float32.step, count), gradient(learner.step, count)
-        except Exception as failure:
-            if is_out_of_memory(failure):
-                continue
-            raise
-        error, usual = ((g - exact).norm() / exact.norm() for g in (found, uncompiled))
-        if usual.isfinite() and not error <= ROUNDING_FACTOR * usual + ROUNDING_SHARE:
-            raise RunError(f"its gradient is {error:.0%} away from the uncompiled one")
-        return
+            return compare(count)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
     raise RunError("there is too little memory to check it")

@@ -82,8 +82,6 @@ class ActiveRun:
         where = f"{how.hardware}, {how.threads} threads" if how.device == "cpu" else how.hardware
         compiling = ", compiling first (up to a few minutes, once)" if how.compiled else ""
         self._say(f"Training on {how.device} ({where}): {how.engine}, {how.precision}{compiling}")
-        if how.engine != self.job.config.engine:
-            self._say("This model runs on engine=reference: it is not built from the fast layers")
 
     @contextlib.contextmanager
     def timed(self) -> Iterator[None]:

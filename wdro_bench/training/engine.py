@@ -1,10 +1,8 @@
 """Settles what `auto` means for a run: engine, precision, compilation and threads."""
 
 import torch
-from torch import nn
 
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.fast.layers import has_fast_layers
 from wdro_bench.hardware import hardware_name, has_bfloat16
 from wdro_bench.records import Execution
 
@@ -18,13 +16,12 @@ AVAILABLE_THREADS = torch.get_num_threads()
 def settle(
     config: RunConfig,
     device: torch.device,
-    model: nn.Module,
     pixels: int,
     earlier: Execution | None = None,
     threads: int | None = None,
 ) -> Execution:
     """`pixels` is per image. A started run keeps its `earlier` choices, to resume exactly."""
-    fast = config.engine == "fast" and has_fast_layers(model)
+    fast = (earlier or config).engine == "fast"
     hardware, threads = hardware_name(device), threads or AVAILABLE_THREADS
     bfloat16 = config.precision == "bf16" or (config.precision == "auto" and has_bfloat16(device))
     compiled = _repays_compiling(config, device, pixels)
@@ -43,8 +40,6 @@ def settle(
 
 
 def _repays_compiling(config: RunConfig, device: torch.device, pixels: int) -> bool:
-    if config.has_own_code:
-        return False  # tracing would freeze any Python state or randomness in it
     if device.type == "cuda":
         # The compiler chooses GPU kernels by timing them, so two compilations can round apart.
         return config.total_steps >= GPU_STEPS_TO_COMPILE and not config.gpu.deterministic

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from wdro_bench.data.augment import take_batch
 from wdro_bench.errors import UserError
-from wdro_bench.objective import Objective
-from wdro_bench.objective.substitution import substituted
+from wdro_bench.fast.gradients import Problem
+from wdro_bench.objective import Loss, Objective
 from wdro_bench.records import TRAINING_COLUMNS
 from wdro_bench.training.optimisers import Adam, Optimiser
 from wdro_bench.training.weights import Layout
@@ -27,8 +27,8 @@ class Feed(NamedTuple):
     rates: Tensor
 
 
-Gradients = tuple[dict[str, Tensor | None], dict[str, Tensor]]
-"""By weight, with None for one that the loss did not reach; and the log."""
+Gradients = tuple[dict[str, Tensor | None], Loss]
+"""By weight, with None for one that the loss did not reach; and the loss."""
 
 Example = tuple[Tensor, Tensor, Feed]
 """A step's arguments after its state: the training images, their labels and a feed."""
@@ -36,8 +36,8 @@ Example = tuple[Tensor, Tensor, Feed]
 StepFunction = Callable[[State, Tensor, Tensor, Feed], Tensor]
 
 
-class Learner(nn.Module):
-    """A network and its objective. Their weights come from the `State`."""
+class Learner(Problem):
+    """With an optimiser. The weights come from the `State`."""
 
     live = False
     """Whether a step runs on the modules' own tensors, as an ordinary loop does.
@@ -53,8 +53,7 @@ class Learner(nn.Module):
         optimiser: type[Optimiser] = Adam,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        super().__init__()
-        self.network, self.objective = network, objective
+        super().__init__(network, objective)
         trained = {name: p.shape for name, p in network.named_parameters() if p.requires_grad}
         self.layout = Layout(trained, channels_last)
         self.optimiser = optimiser(self.layout, dtype)
@@ -68,18 +67,7 @@ class Learner(nn.Module):
         kernels = self.layout.kernels().to(weights)
         return vectors | {"kernels": kernels} | buffers
 
-    def _pure_gradients(self, weights: State, state: State, *batch: Tensor) -> Gradients:
-        leaves = {f"network.{name}": w.detach().requires_grad_() for name, w in weights.items()}
-        buffers = {name: tensor for name, tensor in state.items() if "." in name}
-        with substituted(self, leaves | buffers):
-            loss = self.objective(self.network, *batch)
-            gradients = torch.autograd.grad(loss.total, list(leaves.values()), allow_unused=True)
-            for name, buffer in buffers.items():
-                if (now := self.get_buffer(name)) is not buffer:  # as by `self.n = self.n + 1`
-                    buffer.copy_(now.detach())
-        return dict(zip(weights, gradients, strict=True)), loss.log
-
-    def _live_gradients(self, weights: State, state: State, *batch: Tensor) -> Gradients:
+    def _live_gradients(self, weights: State, buffers: State, *batch: Tensor) -> Gradients:
         own = dict(self.network.named_parameters())
         for name, weight in weights.items():
             own[name].data = weight
@@ -94,7 +82,7 @@ class Learner(nn.Module):
         for name, weight in weights.items():
             if own[name].data_ptr() != weight.data_ptr():  # as by a max-norm constraint
                 weight.copy_(own[name].detach())
-        return {name: own[name].grad for name in weights}, loss.log
+        return {name: own[name].grad for name in weights}, loss
 
     def update(
         self, state: State, images: Tensor, labels: Tensor, draws: Tensor, rates: Tensor
@@ -106,9 +94,12 @@ class Learner(nn.Module):
         decayed = weights - shrinkage * state["kernels"] * weights
         named = self.layout.unpack(decayed)
         images = (images if self.layout.channels_last else images.contiguous()).to(weights.dtype)
-        differentiate = self._live_gradients if self.live else self._pure_gradients
+        buffers = {name: tensor for name, tensor in state.items() if "." in name}
+        differentiate = self._live_gradients if self.live else self.gradients
         with self.objective.kernels(images.device):
-            gradients, log = differentiate(named, state, images, labels, draws.to(weights.dtype))
+            gradients, (_, log) = differentiate(
+                named, buffers, images, labels, draws.to(weights.dtype)
+            )
         gradient = self.layout.join(
             torch.zeros_like(named[name]) if g is None else g for name, g in gradients.items()
         )

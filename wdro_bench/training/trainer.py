@@ -8,18 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wdro_bench.attributes import Attributes, python_state, restore
 from wdro_bench.config.registry import built_ins
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
 from wdro_bench.data.subsets import split_of
 from wdro_bench.errors import RunError
-from wdro_bench.fast.layers import set_norm_decay, use_fast_layers
+from wdro_bench.fast import use_fast_layers
 from wdro_bench.hardware import full_float32, prepare_process
 from wdro_bench.models.build import build_model
+from wdro_bench.models.layers import set_norm_decay
 from wdro_bench.objective.build import build_objective
 from wdro_bench.objective.derivatives import refuse_autocast
 from wdro_bench.records import TRAINING_COLUMNS, Execution
-from wdro_bench.runs.attributes import Attributes, python_state, restore
 from wdro_bench.runs.network import Weights, frozen_weights, load_network, load_tensors, rebuilt
 from wdro_bench.seeds import seeded
 from wdro_bench.training.engine import settle
@@ -52,9 +53,7 @@ class Trainer:
         if network is None:
             network = build_model(config.model, classes, image_shape, config.seed)
         set_norm_decay(network, config.decay("norm_decay"))
-        self.execution = settle(
-            config, device, network, math.prod(image_shape[:2]), earlier, threads
-        )
+        self.execution = settle(config, device, math.prod(image_shape[:2]), earlier, threads)
         torch.set_num_threads(self.execution.threads)
         bfloat16 = self.execution.precision == "bf16"
         dtype = torch.bfloat16 if bfloat16 else next(network.parameters()).dtype
@@ -65,7 +64,8 @@ class Trainer:
         if config.has_own_code and config.method.penalty:
             refuse_autocast(network)
         optimiser = built_ins("optimiser")[config.optimiser].load()
-        self.learner = Learner(network, objective, fast, optimiser, dtype).to(device)
+        channels_last = fast and not config.has_foreign_model
+        self.learner = Learner(network, objective, channels_last, optimiser, dtype).to(device)
         self.learner.live = config.has_own_code
         self.state = self.learner.initial_state() | dict(self.learner.named_buffers())
         watched = {"attributes": network, "objective_attributes": objective}

@@ -4,8 +4,10 @@ A step counter or a running list then resumes as a buffer does, and loading it r
 """
 
 import functools
+import hashlib
 import inspect
 import io
+import pickle
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -16,6 +18,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from wdro_bench.config.imports import own_file
 from wdro_bench.errors import UserError
@@ -48,6 +51,16 @@ class Attributes:
             for key, value in self._values()
             if not same(plain(value), self._first.get(key, OPAQUE))
         }
+
+    def digest(self) -> str:
+        """Of all of them as they were at first, and of any frozen weights."""
+        frozen = [p for p in self.module.parameters() if not p.requires_grad]
+        leaves = tree_leaves([self._first, frozen])
+        plain = [
+            x.detach().cpu().to_dense().double().numpy() if torch.is_tensor(x) else x
+            for x in leaves
+        ]
+        return hashlib.sha256(pickle.dumps([[*self._first], plain])).hexdigest()
 
     def saved(self) -> dict[str, Any]:
         """Those that have changed, and those with tensors, which may have come from a file."""

@@ -1,0 +1,2 @@
+# The usual network of adversarial training on CIFAR.
+architecture: preact_resnet18

@@ -1,0 +1,2 @@
+# Any classifier of timm, as in model=timm model.name=convnext_atto. See docs/models.md.
+architecture: timm

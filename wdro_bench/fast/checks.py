@@ -1,0 +1,73 @@
+"""Finding out whether tracing or compiling has changed what some code does.
+
+A step that went wrong in either way would still train, and still lower the loss.
+"""
+
+import contextlib
+import pickle
+import random
+import warnings
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wdro_bench.attributes import Attributes
+from wdro_bench.errors import RunError
+
+# A compiled gradient may be this many times as far from float32's as the uncompiled one is, plus
+# this share of its length: rounding flips a few activations, or the signs of an attack.
+ROUNDING_FACTOR, ROUNDING_SHARE = 2, 0.05
+REPEATING = {"cpu": 1e-4, "cuda": 2e-2}
+"""How far the same kernels may land apart. Those of a GPU add in any order."""
+
+
+@contextlib.contextmanager
+def stateless(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Raises if the block moves anything that a traced graph would hold still."""
+
+    def generators() -> dict[str, object]:
+        on_host = torch.get_rng_state().numpy().tobytes() if device.type == "cuda" else None
+        numpy = pickle.dumps(np.random.get_state())
+        return {"Python": random.getstate(), "NumPy": numpy, "torch on the CPU": on_host}
+
+    attributes, before = Attributes(module, device), generators()
+    yield
+    for name in attributes.changed():
+        raise RunError(f"it would freeze {name.lstrip('.')}, which changes from step to step")
+    for name in (name for name, state in generators().items() if state != before[name]):
+        raise RunError(f"it would freeze the random numbers that are drawn from {name}")
+
+
+@contextlib.contextmanager
+def never_waiting(device: torch.device) -> Iterator[None]:
+    """Raises where the block waits for a GPU, as it does to branch on data."""
+    if device.type == "cuda":
+        before = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        if device.type == "cuda":
+            torch.cuda.set_sync_debug_mode(before)
+
+
+def require_same(live: Mapping[str, Tensor], pure: Mapping[str, Tensor]) -> None:
+    """Of a step on the modules' own tensors and one on others, which misses hooks and closures."""
+    lengths = {name: tensor.double().nan_to_num().norm() for name, tensor in live.items()}
+    for name, one in live.items():
+        other = pure.get(name)
+        if other is not None and other.shape == one.shape:
+            error = (one.double() - other).nan_to_num().norm()
+            # What should be zero, as a bias's gradient before batch norm, is only rounding.
+            if error <= REPEATING[one.device.type] * (lengths[name] + 1e-4):
+                continue
+        raise RunError(f"it would change {name}, as it misses a hook, a constraint or a closure")
+
+
+def require_close(compiled: Tensor, uncompiled: Tensor, exact: Tensor, what: str) -> None:
+    error, usual = ((one - exact).norm() / exact.norm() for one in (compiled, uncompiled))
+    if usual.isfinite() and not error <= ROUNDING_FACTOR * usual + ROUNDING_SHARE:
+        raise RunError(f"its {what} is {error:.0%} away from the uncompiled one")

@@ -1,0 +1,168 @@
+"""An objective and its gradients as one compiled function, for the user's own training loop."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from wdro_bench.attributes import MACHINERY, SCALARS
+from wdro_bench.fast import checks, compiler
+from wdro_bench.fast.cuda_graph import graphed
+from wdro_bench.fast.gradients import Problem
+from wdro_bench.fast.interception import unrounded
+from wdro_bench.faults import first_line, is_device_fault, is_out_of_memory
+from wdro_bench.objective import Loss, Objective
+from wdro_bench.objective.substitution import named_tensors, substituted, unwrapped
+
+WATCHED_CALLS, MOST_KINDS = 2, 8
+
+
+class _Known(torch.autograd.Function):
+    """A loss whose gradients are known, and reach the weights by an ordinary `backward()`."""
+
+    @staticmethod
+    def forward(ctx: Any, total: Tensor, gradient: Tensor, *weights: Tensor) -> Tensor:
+        ctx.shapes = [weight.shape for weight in weights]
+        ctx.save_for_backward(gradient)
+        return total.clone()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        parts = (scale * ctx.saved_tensors[0]).split([shape.numel() for shape in ctx.shapes])
+        return None, None, *map(Tensor.view, parts, ctx.shapes)
+
+
+def compile_objective(objective: Objective) -> Callable[[nn.Module, Tensor, Tensor], Loss]:
+    """Call the result as you would `objective`. See `docs/objectives.md`."""
+    return _CompiledObjective(objective)
+
+
+class _CompiledObjective:
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.failed = objective, False
+        self.calls: dict[Any, int] = {}
+        self.functions: dict[Any, Callable[..., Loss]] = {}
+
+    def __call__(self, model: nn.Module, images: Tensor, labels: Tensor) -> Loss:
+        inner, batch = unwrapped(model), (images, labels, self.objective.draw(images))
+        if self.failed or images.requires_grad or not (inner.training and torch.is_grad_enabled()):
+            return self.objective(model, *batch)
+        problem = Problem(inner, self.objective)
+        kind = _kind(problem, batch)
+        self.calls[kind] = calls = self.calls.get(kind, 0) + 1
+        with self._giving_up():
+            if len(self.calls) > MOST_KINDS * WATCHED_CALLS:
+                raise RuntimeError("its attributes or the batch's shape keep changing")
+            if calls > WATCHED_CALLS and kind not in self.functions:
+                self.functions[kind] = _compiled(problem, batch)
+        if kind in self.functions:
+            return _through(model, inner, self.functions[kind], batch)
+        with contextlib.ExitStack() as watch:
+            if calls == WATCHED_CALLS:  # the first call may fill caches
+                watch.enter_context(checks.stateless(problem, images.device))
+            loss = self.objective(model, *batch)
+            with self._giving_up():
+                watch.close()
+        return loss
+
+    @contextlib.contextmanager
+    def _giving_up(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # tracing the user's code can raise anything
+            if is_device_fault(error) or is_out_of_memory(error):
+                raise
+            self.failed = True
+            warnings.warn(f"Going on without compilation: {first_line(error)}", stacklevel=4)
+
+
+def _kind(problem: Problem, batch: tuple[Tensor, ...]) -> Any:
+    """What a graph holds still and a training loop may change. It is read at every step."""
+    kind: list[Any] = [(x.shape, x.stride(), x.dtype, x.device) for x in batch]
+    for part in problem.modules():
+        values = vars(part)
+        kind += [v for n in values.keys() - MACHINERY if type(v := values[n]) in SCALARS]
+        kind += [id(t) for t in values.values() if type(t) is Tensor]
+        kind += [*part._forward_hooks, *part._forward_pre_hooks, type(part)]
+        own = (*part._parameters.values(), *part._buffers.values())
+        kind += [(t.data_ptr(), t.requires_grad) for t in own if t is not None]
+    return tuple(kind)
+
+
+def _through(model: nn.Module, inner: nn.Module, function: Any, batch: tuple[Tensor, ...]) -> Loss:
+    """`DistributedDataParallel` averages the gradients only of what its own call gave."""
+    if model is inner:
+        return function(*batch)
+    before, inner._compiled_call_impl = inner._compiled_call_impl, function
+    try:
+        return model(*batch)
+    finally:
+        inner._compiled_call_impl = before
+
+
+@contextlib.contextmanager
+def _leaving_no_trace(problem: Problem, device: torch.device) -> Iterator[None]:
+    buffers = {name: buffer.clone() for name, buffer in problem.named_buffers()}
+    with torch.random.fork_rng([device] * (device.type == "cuda")), substituted(problem, buffers):
+        yield
+
+
+def _compiled(problem: Problem, batch: tuple[Tensor, ...]) -> Callable[..., Loss]:
+    device, objective = batch[0].device, problem.objective
+    trained = {n: p for n, p in problem.network.named_parameters() if p.requires_grad}
+    others = [name for name, tensor in named_tensors(problem).items() if not tensor.requires_grad]
+    reached: list[Tensor] = []
+    logged: list[str] = []
+
+    def arguments() -> list[Tensor]:
+        now = named_tensors(problem)
+        return [t.detach() for t in (*trained.values(), *(now[name] for name in others))]
+
+    def pure(images: Tensor, labels: Tensor, draws: Tensor, *tensors: Tensor) -> list[Tensor]:
+        weights = dict(zip(trained, tensors, strict=False))
+        rest = dict(zip(others, tensors[len(trained) :], strict=True))
+        buffers = {name: rest.pop(name) for name, _ in problem.named_buffers()}
+        with objective.kernels(device), substituted(problem, rest):
+            gradients, loss = problem.gradients(weights, buffers, images, labels, draws)
+        found = {name: g.reshape(-1) for name, g in gradients.items() if g is not None}
+        reached[:], logged[:] = [trained[name] for name in found], loss.log
+        return [loss.total.detach(), torch.cat([*found.values()]), *loss.log.values()]
+
+    def gradient(function: compiler.Function) -> Tensor:
+        with _leaving_no_trace(problem, device):
+            return function(*batch, *arguments())[1]
+
+    with _leaving_no_trace(problem, device), objective.kernels(device):
+        total = objective(problem.network, *batch).total
+        live = torch.autograd.grad(total, [*trained.values()], allow_unused=True)
+    uncompiled = gradient(pure)
+    parts = uncompiled.split([weight.numel() for weight in reached])
+    names = {id(weight): f"the gradient of {name}" for name, weight in trained.items()}
+    checks.require_same(
+        {n: g.reshape(-1) for n, g in zip(names.values(), live, strict=True) if g is not None},
+        {names[id(weight)]: part for weight, part in zip(reached, parts, strict=True)},
+    )
+    with _leaving_no_trace(problem, device):
+        flat = compiler.compiled(pure, [*batch, *arguments()], device.type)
+    with unrounded(problem):
+        exact = gradient(pure)
+    checks.require_close(gradient(flat), uncompiled, exact, "gradient")
+    tensors = arguments()
+
+    def run(*batch: Tensor) -> Any:
+        return flat(*batch, *tensors)
+
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+        with torch.cuda.stream(torch.cuda.Stream(device)):
+            run = graphed(run, batch, warm_up=lambda: gradient(flat))
+        torch.cuda.synchronize(device)
+
+    def loss(*batch: Tensor) -> Loss:
+        total, gradient, *log = run(*batch)
+        return Loss(_Known.apply(total, gradient, *reached), dict(zip(logged, log, strict=True)))
+
+    return loss

@@ -1,0 +1,102 @@
+"""Runs any model on the fast layers, by replacing its calls to PyTorch as it makes them."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from wdro_bench.fast.layers import Layers
+from wdro_bench.fast.normalisation import norm_and_activate
+from wdro_bench.hardware import has_bfloat16
+from wdro_bench.objective.derivatives import under_autocast
+from wdro_bench.objective.substitution import unwrapped
+
+REPLACED: dict[Any, Callable[..., Any]] = {
+    F.conv2d: Layers.conv2d,
+    F.linear: Layers.linear,
+    F.batch_norm: Layers.batch_norm,
+    F.scaled_dot_product_attention: Layers.scaled_dot_product_attention,
+    F.multi_head_attention_forward: Layers.multi_head_attention_forward,
+    F.dropout: Layers.dropout,
+    norm_and_activate: Layers.norm_and_activate,
+}
+
+
+def _is_checkpointed() -> bool:
+    """Such a part is run again in the backward pass, without us, and must then save the same."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+class _Replacing(TorchFunctionMode):
+    def __init__(self, dtype: torch.dtype | None, tuned_for: str | None, inputs: list[Tensor]):
+        edges = (torch.autograd.graph.get_gradient_edge(x) for x in inputs if x.requires_grad)
+        self.layers = Layers(dtype, tuned_for, frozenset(edge.node for edge in edges), self)
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, found = kwargs or {}, None
+        if function is Tensor.view:
+            found = self.layers.view(*args, **kwargs)
+        elif (fast := REPLACED.get(function)) and args and not _is_checkpointed():
+            x = args[0]
+            if x.dtype in (torch.float32, torch.float64) and not under_autocast(x.device):
+                found = fast(self.layers, *args, **kwargs)
+        return function(*args, **kwargs) if found is None else found
+
+
+class FastForward:
+    """Stands in for a model's `forward`. Unlike hooks, it also ends cleanly on an interrupt."""
+
+    def __init__(self, model: nn.Module, dtype: torch.dtype | None, tuned_for: str | None) -> None:
+        self.model, self.dtype, self.tuned_for = model, dtype, tuned_for
+        earlier = vars(model).get("forward")
+        self.earlier: Any = earlier.earlier if isinstance(earlier, FastForward) else earlier
+
+    def __repr__(self) -> str:
+        return f"FastForward({self.dtype}, {self.tuned_for})"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        model, inputs = self.model, [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
+        forward = self.earlier or type(model).forward.__get__(model)
+        if not (inputs and (model.training or torch.is_grad_enabled())):
+            return forward(*args, **kwargs)
+        dtype = self.dtype or (torch.bfloat16 if has_bfloat16(inputs[0].device) else None)
+        differentiated = inputs if torch.is_grad_enabled() else []
+        # A model that is being tested may still be differentiated, but is never rounded.
+        with _Replacing(dtype if model.training else None, self.tuned_for, differentiated):
+            return forward(*args, **kwargs)
+
+
+def use_fast_layers(
+    model: nn.Module, operand_dtype: torch.dtype | None = None, tuned_for: str | None = None
+) -> nn.Module:
+    """Make the model, in place, train through the fast derivatives. Its `state_dict` is unchanged.
+
+    Operands are rounded to `operand_dtype`: by default, to bfloat16 where the hardware has it.
+    `tuned_for` is a kind of device, by default the one that the input is on.
+    """
+    if isinstance(model, nn.DataParallel):
+        raise TypeError("DataParallel copies a model wrongly for this. Use DistributedDataParallel")
+    if not isinstance(inner := unwrapped(model), torch.jit.ScriptModule):  # whose calls are hidden
+        inner.forward = FastForward(inner, operand_dtype, tuned_for)
+    return model
+
+
+@contextlib.contextmanager
+def unrounded(model: nn.Module) -> Iterator[None]:
+    """Within this, the model's fast layers compute in float32."""
+    forwards = [vars(part).get("forward") for part in model.modules()]
+    before = {one: one.dtype for one in forwards if isinstance(one, FastForward)}
+    for forward in before:
+        forward.dtype = torch.float32
+    try:
+        yield
+    finally:
+        for forward, dtype in before.items():
+            forward.dtype = dtype
