@@ -36,7 +36,11 @@ NO_INPUT_GRADIENT = ["backbone_under_no_grad", "reentrant_checkpoint"]
 def words(target, *more):
     Path("mine/model").mkdir(parents=True, exist_ok=True)
     Path("mine/model/net.yaml").write_text(f"_target_: {target}")
-    return "--config-dir", "mine", *tiny.words("model=net", "steps=2", "noise=0.01", *more)
+    return (
+        "--config-dir",
+        "mine",
+        *tiny.words("model=net", "steps=2", "noise=0.01", "precision=fp32", *more),
+    )
 
 
 def part(name):

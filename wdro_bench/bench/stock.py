@@ -1,10 +1,12 @@
 """A training step written the usual way in PyTorch: the baseline for `wdro-bench bench`."""
 
+import contextlib
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wdro_bench.hardware import has_bfloat16
 
@@ -20,7 +22,7 @@ def stock_step(
     layout = torch.channels_last if tuned else torch.contiguous_format
     model = model.to(images.device, memory_format=layout)  # type: ignore[call-overload]
     images = images.contiguous(memory_format=layout).requires_grad_(bool(gamma))
-    weights = list(model.parameters())
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
     averages = [weight.detach().clone() for weight in weights]
     adam = torch.optim.Adam(weights, 0.002, fused=tuned or None)
     compiled = tuned and not gamma
@@ -29,7 +31,9 @@ def stock_step(
     classify = torch.compile(model, mode=mode) if compiled else model
 
     def step() -> None:
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
+        # Fused attention has no second derivative.
+        attention = sdpa_kernel(SDPBackend.MATH) if gamma else contextlib.nullcontext()
+        with attention, torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
             loss = F.cross_entropy(classify(images), labels)
         if gamma:
             (gradient,) = torch.autograd.grad(loss, images, create_graph=True)

@@ -27,6 +27,8 @@ class Convolution(NamedTuple):
 
     def weight_gradient(self, gradient: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         onednn = self.tuned_for == "cpu"
+        if onednn and self.groups == len(weight) == x.shape[1] > 1 and weight.shape[-1] > 3:
+            return self._depthwise_weight_gradient(gradient, x, weight)
         if onednn and weight.shape[2:] == (1, 1) and max(self.stride) > 1:
             # oneDNN's AVX2 kernel for a strided 1×1 overruns its buffer under 8 input channels.
             (down, across), (rows, columns) = self.stride, self.padding
@@ -40,6 +42,16 @@ class Convolution(NamedTuple):
             # other twice an image: fifty times slower when another program wants a core.
             gradient, x, weight = gradient.float(), x.float(), weight.float()
         return self._backward(gradient, x, weight, [False, True, False])[1]
+
+    def _depthwise_weight_gradient(self, gradient: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+        """Each plane convolved with its gradient. oneDNN has no fast kernel above 3×3."""
+        planes = self.operand(x.reshape(1, -1, *x.shape[2:]))
+        kernels = gradient.reshape(-1, 1, *gradient.shape[2:])
+        each = F.conv2d(
+            planes, kernels, None, self.dilation, self.padding, self.stride, len(kernels)
+        )
+        height, width = weight.shape[2:]
+        return each[0, :, :height, :width].reshape(len(x), *weight.shape).sum(0)
 
     def _backward(self, gradient: Tensor, x: Tensor, weight: Tensor, wanted: list[bool]) -> Any:
         shape = self.stride, self.padding, self.dilation, False, (0, 0), self.groups

@@ -20,6 +20,8 @@ from wdro_bench.fast.normalisation import channelwise, normalise
 
 LARGEST_HEAD = 2**18
 """A layer on plain vectors with fewer weights, such as a classifier, is not worth rounding."""
+WIDE = 64
+"""From these input channels on, a CPU does a 1×1 convolution faster as a product of matrices."""
 
 # The same code without its first line, which would hand the whole call to us again.
 _attention_in_parts = types.FunctionType(
@@ -31,6 +33,10 @@ _attention_in_parts = types.FunctionType(
 
 def _pair(value: Any) -> tuple[int, ...]:
     return (value,) * 2 if isinstance(value, int) else tuple(value) * (2 // len(value))
+
+
+def _dense(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
+    return apply_layer(x.reshape(-1, x.shape[-1]), weight, Dense(dtype)).view(*x.shape[:-1], -1)
 
 
 @dataclass(frozen=True)
@@ -77,17 +83,27 @@ class Layers:
             padding = [span // 2 for span in spans]
         if input.dim() != 4 or input.dtype != weight.dtype or not self._are_weights(weight):
             return None
-        tuned_for = self.tuned_for or input.device.type
-        shape = stride, _pair(padding), dilation, groups
-        y = apply_layer(input, weight, Convolution(*shape, self._operands(input), tuned_for))
+        dtype, tuned_for = self._operands(input), self.tuned_for or input.device.type
+        pointwise = (weight.shape[2:], stride, _pair(padding), groups) == (
+            (1, 1),
+            (1, 1),
+            (0, 0),
+            1,
+        )
+        if tuned_for == "cpu" and pointwise and weight.shape[1] >= WIDE and dtype != input.dtype:
+            y = _dense(input.permute(0, 2, 3, 1), weight.flatten(1), dtype).permute(0, 3, 1, 2)
+        else:
+            if tuned_for == "cpu" and weight.shape[1] == 1 < groups:
+                dtype = input.dtype  # oneDNN's depthwise bfloat16 is no faster, or far slower
+            shape = stride, _pair(padding), dilation, groups
+            y = apply_layer(input, weight, Convolution(*shape, dtype, tuned_for))
         return y if bias is None else y + channelwise(bias)
 
     def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
         dtype, head = self._operands(input), input.dim() <= 2 and weight.numel() < LARGEST_HEAD
         if dtype == input.dtype or head or weight.dim() != 2 or not self._are_weights(weight):
             return None  # without rounding, PyTorch's own derivatives are these
-        y = apply_layer(input.reshape(-1, input.shape[-1]), weight, Dense(dtype))
-        y = y.view(*input.shape[:-1], -1)
+        y = _dense(input, weight, dtype)
         return y if bias is None else y + bias
 
     def batch_norm(
