@@ -29,7 +29,7 @@ class ChangedModelError(RunError):
 class DeviceFaultError(RunError):
     """This process can no longer use its GPU, though a new one may."""
 
-    def __init__(self, cause: str, details: str) -> None:
+    def __init__(self, cause: str, details: str = "") -> None:  # unpickling passes only `cause`
         super().__init__(cause)
         self.details = details
 

@@ -140,6 +140,17 @@ class Result(Run):
     measurements: list[Measurement]
 
 
+def level_text(shift: str, level: float) -> str:
+    return f"{100 * level:g}%" if shift == SALT_PEPPER else f"{level:g}"
+
+
+def level_title(shift: str, level: float) -> str:
+    if level == 0:
+        return "Clean"
+    text = level_text(shift, level)
+    return f"{text} noise" if shift == SALT_PEPPER else f"{shift} {text}"
+
+
 def run_name(settings: dict[str, Setting]) -> str:
     return "{method} on {dataset} ({train_size}), {model}, seed {seed}".format_map(settings)
 

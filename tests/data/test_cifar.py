@@ -84,7 +84,7 @@ class TinyCifar:
         monkeypatch.setattr(cache, "user_cache", lambda: tmp_path / "cache")
         monkeypatch.setattr(order, "RANKS", tmp_path / "ranks.npz")
         parts = {f"{name}_train": self.train, f"{name}_test": self.test}
-        np.savez(order.RANKS, **{key: order.content_ranks(part) for key, part in parts.items()})
+        np.savez(order.RANKS, **{key: np.argsort(order.by_content(p)) for key, p in parts.items()})
 
     def _planes(self, row):
         return b"".join(self.images[row, :, :, channel].tobytes() for channel in range(3))
@@ -205,7 +205,7 @@ def test_absent_data_is_described_but_not_loaded(tmp_path):
     source = Source("cifar10")
     assert describe(source).official
     with pytest.raises(UserError, match=r"Put .*cifar-10-binary.tar.gz in .*data_dir"):
-        load(source, download=False)
+        load(replace(source, download=False))
     assert not source.folder.exists()
 
 
@@ -221,7 +221,7 @@ def corrupted(tiny, tmp_path):
 
 def test_each_severity_is_its_own_block(tiny, corrupted):
     for severity in range(1, 6):
-        images = load_corrupted(Source(tiny.name, corrupted.parent), "fog", severity)
+        images = load_corrupted(Source(tiny.name, corrupted.parent), "fog", severity, tiny.test[1])
         assert np.array_equal(images, tiny.test[0] // severity)
         assert images.flags.carray
 
@@ -229,7 +229,8 @@ def test_each_severity_is_its_own_block(tiny, corrupted):
 def test_wrong_corruption_files_and_names_are_refused(tiny, corrupted):
     def refused(message, corruption="fog", severity=1, source=None):
         with pytest.raises(UserError, match=message):
-            load_corrupted(source or Source(tiny.name, corrupted.parent), corruption, severity)
+            source = source or Source(tiny.name, corrupted.parent)
+            load_corrupted(source, corruption, severity, tiny.test[1])
 
     np.save(corrupted / "snow.npy", tiny.test[0])
     write(corrupted, {"frost.npy": (corrupted / "fog.npy").read_bytes()[:-9]})
@@ -251,7 +252,7 @@ def test_the_real_releases_are_as_recorded(name, release):
     folder = REAL / getattr(CIFAR[name], release).folder
     if not folder.is_dir():
         pytest.skip(f"{folder} is absent")
-    data = load(Source(name, folder), download=False)
+    data = load(Source(name, folder, download=False))
     assert data.record == CIFAR[name].record
     if release == "binary":
         assert data.class_names == tuple(max(folder.glob("*.txt")).read_text().split())

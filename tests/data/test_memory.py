@@ -101,7 +101,7 @@ def test_cifar_asks_only_for_a_higher_limit(monkeypatch, tmp_path, limit):
     write(tmp_path, TinyCifar("cifar10", monkeypatch, tmp_path).binary | {"CIFAR-10-C/x": b""})
     monkeypatch.setattr(np.lib.format, "open_memmap", no_memory)
     with pytest.raises(UserError, match=r"fog.npy holds .*refused.\nUse a higher limit"):
-        load_corrupted(source, "fog", 1)
+        load_corrupted(source, "fog", 1, load(source).test_labels)
     limit(100 * MIB)
     with pytest.raises(UserError, match=r"cifar10 holds .* has 100 MiB.\nUse a higher limit"):
         load(source)

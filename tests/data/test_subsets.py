@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wdro_bench.data import Source, describe
 from wdro_bench.data.subsets import check_size, split
 from wdro_bench.errors import UserError
 
@@ -86,4 +85,4 @@ def test_impossible_splits_are_refused(train_size, validation_size, message):
 )
 def test_planning_names_the_nearest_sizes(size, offer):
     with pytest.raises(UserError, match=rf"Use {offer}\.$"):
-        check_size(size, describe(Source("cifar100")))
+        check_size(size, 100, 50_000)

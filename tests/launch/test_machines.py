@@ -190,7 +190,8 @@ def test_no_module_needs_what_windows_lacks():
         "sys.modules.update(resource=None, fcntl=None)\ndel signal.SIGPIPE\n"
         "import wdro_bench.bench.timing, wdro_bench.launch.execute\n"
         "from wdro_bench.cli import main\n"
-        "from wdro_bench.launch import execute, progress\nexecute.check_runs_dir = lambda *_: None\n"
+        "from wdro_bench.launch import execute, progress\n"
+        "execute.check_runs_dir = lambda *_: None\n"
         "def closed(*_): raise BrokenPipeError\nprogress.Progress.__call__ = closed\n"
         "sys.exit(main())"
     )

@@ -14,13 +14,12 @@ from wdro_bench.cli.options import add_settings, listing, settings_help, split_f
 
 def epilog() -> str:
     from wdro_bench.config.registry import built_ins
-    from wdro_bench.launch.commands import EVALUATE_KEYS
+    from wdro_bench.evaluation.levels import EVALUATE_KEYS
 
     shifts = {name: shift.summary for name, shift in built_ins("shift").items()}
     shifts["cifar_c[.NAME]"] = "The severity, in CIFAR-10-C or CIFAR-100-C."
-    return (
-        f"{listing('shifts, each taking a list of levels', shifts)}\n{settings_help(EVALUATE_KEYS)}"
-    )
+    listed = listing("shifts, each taking a list of levels", shifts)
+    return f"{listed}\n{settings_help(EVALUATE_KEYS)}"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

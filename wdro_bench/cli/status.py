@@ -56,13 +56,9 @@ def run(args: argparse.Namespace) -> int:
         listed[found.state] += 1
         limit = {"finished": 0, "not started": MOST_LISTED}.get(found.state, len(runs))
         if args.all or listed[found.state] <= limit:
-            what = (
-                f"{run_name(settings)}: step {found.step}/{total_steps(settings)}"
-                if settings
-                else ""
-            )
+            what = settings and f"{run_name(settings)}: step {found.step}/{total_steps(settings)}"
             where = pasteable(folder.path) if found.record else ""
-            print("  ".join(filter(None, [f"{found.state:<11}", what, where, found.cause])))
+            print("  ".join(filter(None, [f"{found.state:<11}", what or "", where, found.cause])))
     if not args.all and listed["not started"] > MOST_LISTED:
         print(f"and {listed['not started'] - MOST_LISTED} more not started (--all lists them)")
     counts = ", ".join(f"{listed[state]} {state}" for state in get_args(State) if listed[state])

@@ -25,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, *, sweep: bool = True) -> int:
     if args.cfg or args.dry_run:
-        return preview(args, sweep=True)
+        return preview(args, sweep=sweep)
     from wdro_bench.launch import commands
 
-    commands.sweep(args.settings, args.config_dir, args.command)
+    (commands.sweep if sweep else commands.train)(args.settings, args.config_dir, args.command)
     return 0
 
 

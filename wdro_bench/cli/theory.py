@@ -61,12 +61,8 @@ def run(args: argparse.Namespace) -> int:
 def _settings(args: argparse.Namespace) -> dict[str, Any]:
     if args.check not in DEFAULTS:
         raise UserError(f"unknown check '{args.check}'. {suggest(args.check, DEFAULTS)}")
-    settings = dict(DEFAULTS[args.check])
+    given = {name: value for name, value in vars(args).items() if value is not None}
     for check, options in DEFAULTS.items():
-        for name in options:
-            if (value := getattr(args, name)) is None:
-                continue
-            if check != args.check:
-                raise UserError(f"--{name} belongs to 'theory {check}', not 'theory {args.check}'")
-            settings[name] = value
-    return settings
+        if check != args.check and (name := next((n for n in options if n in given), None)):
+            raise UserError(f"--{name} belongs to 'theory {check}', not 'theory {args.check}'")
+    return {name: given.get(name, default) for name, default in DEFAULTS[args.check].items()}

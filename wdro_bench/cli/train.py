@@ -19,11 +19,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.multirun:
-        return sweep.run(args)
-    if args.cfg or args.dry_run:
-        return sweep.preview(args, sweep=False)
-    from wdro_bench.launch import commands
-
-    commands.train(args.settings, args.config_dir, args.command)
-    return 0
+    return sweep.run(args, sweep=args.multirun)

@@ -152,10 +152,9 @@ class OneOf:
     kind: Kind
 
     def __call__(self, value: Any) -> Any:
-        if not (value is None or isinstance(value, dict)) and str(value) not in built_ins(
-            self.kind
-        ):
-            raise ValueError(f"unknown {self.kind}. {suggest(str(value), built_ins(self.kind))}")
+        names = built_ins(self.kind)
+        if not (value is None or isinstance(value, dict) or str(value) in names):
+            raise ValueError(f"unknown {self.kind}. {suggest(str(value), names)}")
         return value
 
     def __get_pydantic_core_schema__(self, kind: Any, handler: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from wdro_bench.config.registry import built_ins
 from wdro_bench.config.source import Source
@@ -16,10 +15,10 @@ from wdro_bench.records import DataRecord
 __all__ = ["Dataset", "Source", "describe", "load"]
 
 
-def load(source: Source, *, download: bool = True) -> Dataset:
+def load(source: Source) -> Dataset:
     """The verified images, or a `UserError` that names the cause and the fix."""
     with _reading():
-        return built_ins("dataset")[source.name].load()(replace(source, download=download))
+        return built_ins("dataset")[source.name].load()(source)
 
 
 def describe(source: Source) -> DataRecord:

@@ -5,12 +5,6 @@ import numpy as np
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data.dataset import Dataset, Indices, Labels
 from wdro_bench.errors import UserError
-from wdro_bench.records import DataRecord
-
-
-def check_size(size: int, record: DataRecord) -> None:
-    """Refuse a training size that cannot be drawn, without loading the images."""
-    _check_train_size(size, record.classes, record.train_images)
 
 
 def split_of(config: RunConfig, data: Dataset) -> tuple[Indices, Indices]:
@@ -61,7 +55,7 @@ def _shuffled_classes(labels: Labels, seed: int) -> list[Indices]:
 
 def _choose(classes: list[Indices], size: int) -> list[Indices]:
     total = sum(map(len, classes))
-    _check_train_size(size, len(classes), total)
+    check_size(size, len(classes), total)
     if size == total:
         return classes
     each = size // len(classes)
@@ -80,7 +74,8 @@ def _smallest(classes: list[Indices]) -> tuple[int, int]:
     return label, len(classes[label])
 
 
-def _check_train_size(size: int, classes: int, total: int) -> None:
+def check_size(size: int, classes: int, total: int) -> None:
+    """Refuse a training size that cannot be drawn, without loading the images."""
     if size > total:
         raise UserError(f"train_size={size} is more than there are. Use at most {total}.")
     if size != total and (size <= 0 or size % classes):

@@ -3,16 +3,14 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from wdro_bench.config.compose import compose_runs
 from wdro_bench.config.files import ConfigFiles
-from wdro_bench.config.overrides import Axis, parse_word
+from wdro_bench.config.overrides import Axis
 from wdro_bench.config.registry import built_ins
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.data.cifar.corrupted import CORRUPTED
-from wdro_bench.errors import RunError, UserError, suggest
-from wdro_bench.evaluation.levels import parse_shift
+from wdro_bench.errors import RunError, UserError
+from wdro_bench.evaluation.levels import read_tests
 from wdro_bench.files import pasteable
 from wdro_bench.launch.adoption import adopt
 from wdro_bench.launch.execute import execute
@@ -25,7 +23,6 @@ from wdro_bench.runs.job import Job, conditions_of
 from wdro_bench.runs.status import status_of
 from wdro_bench.runs.stored import stored_config
 
-EVALUATE_KEYS = ("noise", "noise_seed", "device", "data_dir", "dataset.path")
 Words = Sequence[str | Axis]
 
 
@@ -72,18 +69,15 @@ def _show_accuracy(job: Job) -> None:
 def evaluate(
     roots: Sequence[Path], words: Sequence[str], config_dirs: Sequence[Path], trust: bool
 ) -> list[Path]:
-    changes, shifts = _read_tests(words)
+    changes, shifts = read_tests(words)
     ConfigFiles(config_dirs)  # makes the user's modules importable
     planned, failures = [], []
     for folder in (folder for root in roots for folder in find_runs(root)):
         found = status_of(folder)
         if not isinstance(record := found.record, Result):
-            failures += [f"Failed: {pasteable(folder.path)} is damaged"] * (
-                found.state == "damaged"
-            )
-            print(
-                f"Left out, {found.state}: {found.cause or pasteable(folder.path)}", file=sys.stderr
-            )
+            place = pasteable(folder.path)
+            failures += [f"Failed: {place} is damaged"] * (found.state == "damaged")
+            print(f"Left out, {found.state}: {found.cause or place}", file=sys.stderr)
             continue
         config = stored_config(record, changes, trusted=trust)
         conditions = conditions_of(config)
@@ -110,20 +104,3 @@ def evaluate(
             _show_accuracy(*jobs.values())
     _finish(failures, len(folders) + damaged)
     return folders
-
-
-def _read_tests(words: Sequence[str]) -> tuple[dict[str, Any], list[tuple[str, float]]]:
-    """The changed settings, and the (shift, level) pairs."""
-    changes, shifts = {}, []
-    for word in words:
-        key, _, text = word.partition("=")
-        if key in built_ins("shift") or key.partition(".")[0] == CORRUPTED:
-            shifts += parse_shift(key, text)
-        elif key not in EVALUATE_KEYS:
-            hint = suggest(key, [*EVALUATE_KEYS, *built_ins("shift"), CORRUPTED])
-            raise UserError(f"evaluate takes test conditions, and '{key}' is not one. {hint}")
-        elif not isinstance(values := parse_word(word).values, list) or len(values) > 1:
-            raise UserError(f"{word}: give one value")
-        else:
-            changes[key] = values[0]
-    return changes, shifts

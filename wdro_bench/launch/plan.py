@@ -32,7 +32,7 @@ def plan(configs: Sequence[RunConfig], command: str = "") -> list[Job]:
             name = existing.names.setdefault(data.fingerprint, data.name)
             data = data.model_copy(update={"name": name})
         if config.train_size:
-            check_size(config.train_size, data)
+            check_size(config.train_size, data.classes, data.train_images)
         settings, own = settings_of(config, data), observe(config, data)
         ours = built_in_behaviour(config) if settings in existing else {}  # may import torch
         settings, folder, changes = existing.place(settings, ours | own)

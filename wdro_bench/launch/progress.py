@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from wdro_bench.durations import duration
-from wdro_bench.records import SALT_PEPPER, Condition, Run
+from wdro_bench.records import Condition, Run, level_title
 from wdro_bench.runs.estimate import work_per_step
 from wdro_bench.runs.job import Job
 from wdro_bench.training.events import Event
@@ -23,13 +23,8 @@ def accuracy_line(record: Run, conditions: Sequence[Condition]) -> str:
 
 
 def _name(condition: Condition) -> str:
-    if condition.split == "validation":
-        return f"validation {_name(condition.model_copy(update={'split': 'test'}))}"
-    if not condition.level:
-        return "clean"
-    if condition.shift == SALT_PEPPER:
-        return f"{100 * condition.level:g}% noise"
-    return f"{condition.shift} {condition.level:g}"
+    split = "validation " * (condition.split == "validation")
+    return split + level_title(condition.shift, condition.level).lower()
 
 
 class Progress:

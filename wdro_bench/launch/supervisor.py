@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import NamedTuple
 
 from wdro_bench.errors import DeviceFaultError, RunError, UserError
 from wdro_bench.launch.devices import runs_at_once
@@ -23,13 +22,6 @@ from wdro_bench.training.signals import Stop
 KILLED = -9
 
 
-class Fault(NamedTuple):
-    """A worker's last words."""
-
-    cause: str
-    details: str
-
-
 def _work(device: str, slots: int, threads: int | None, pipe: Connection) -> None:
     def stop_with_parent() -> None:
         parent = multiprocessing.parent_process()
@@ -37,7 +29,7 @@ def _work(device: str, slots: int, threads: int | None, pipe: Connection) -> Non
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
 
-    def tell(event: Event | Fault) -> None:
+    def tell(event: Event | DeviceFaultError) -> None:
         with contextlib.suppress(ConnectionError):  # an orphan must still save its run
             pipe.send(event)
 
@@ -51,7 +43,7 @@ def _work(device: str, slots: int, threads: int | None, pipe: Connection) -> Non
         try:
             Worker(jobs, device, slots, tell, stop, threads).run()
         except DeviceFaultError as fault:
-            tell(Fault(str(fault), fault.details))
+            tell(fault)
             os._exit(1)  # freeing anything on the GPU would raise again
         except UserError as error:
             tell(Event("refused", "", str(error)))
@@ -68,7 +60,7 @@ class Child:
     refused: bool = False
     trying: str = ""
     """The route that it is preparing."""
-    fault: Fault | None = None
+    fault: DeviceFaultError | None = None
 
 
 def _without(job: Job, routes: set[str]) -> Job:
@@ -150,7 +142,7 @@ class Supervisor:
                     event = pipe.recv() if pipe.poll() else None
                 except (EOFError, OSError):
                     event = None
-                if isinstance(event, Fault):
+                if isinstance(event, DeviceFaultError):
                     child.fault = event
                 elif event:
                     self._hear(child, event)
@@ -206,14 +198,14 @@ class Supervisor:
         """For a worker's death: the route that it was trying, its run, or nothing yet."""
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         hint = " The system may have run out of memory: lower batch_size." * (status == KILLED)
-        cause, details = child.fault or Fault(died := f"its worker died ({how}).{hint}", died)
+        cause = str(child.fault or f"its worker died ({how}).{hint}")
         alone, id = len(child.active) == 1, min(child.active)
         if alone and child.trying:
             self.broken[child.device].add(route := child.trying)
             self.tell(Event("note", id, f"Going on without {route}, which failed: {cause}"))
         # A GPU's fault may pass, so it counts only when it comes again.
         elif alone and (child.suspects or not child.fault) and id in self.pending:
-            (job := self.pending[id]).folder.record_failure(details)
+            (job := self.pending[id]).folder.record_failure(getattr(child.fault, "details", cause))
             self._hear(child, Event("failed", id, cause, unforeseen=not job.earlier_failure))
         else:
             self.tell(Event("note", id, f"Trying again, alone, after: {cause}"))

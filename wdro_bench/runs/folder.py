@@ -60,9 +60,8 @@ class RunFolder:
             at, text = self.error.stat().st_mtime_ns, self.error.read_text(errors="replace")
         except FileNotFoundError:
             return None
-        return Failure(
-            at, text.strip().rpartition("\n")[2].removeprefix(f"{RunError.__module__}.RunError: ")
-        )
+        last_line = text.strip().rpartition("\n")[2]
+        return Failure(at, last_line.removeprefix(f"{RunError.__module__}.RunError: "))
 
     def record_failure(self, details: str) -> None:
         # The disk may be the very cause; the summary still names the failure.

@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 from wdro_bench.config.imports import own_files
 from wdro_bench.config.targets import read_source, source_path
 from wdro_bench.data.dataset import Indices
-from wdro_bench.errors import RunError
+from wdro_bench.errors import RunError, require
 from wdro_bench.evaluation.evaluator import Scores
 from wdro_bench.files import replace_file
 from wdro_bench.records import Behaviour, Execution, Measurement, Result, Run
 from wdro_bench.runs import metrics, provenance
 from wdro_bench.runs.checkpoint import is_checkpoint_of, save_checkpoint
 from wdro_bench.runs.job import Job
-from wdro_bench.runs.tensorboard import Board
 
 
 class Journal:
@@ -60,7 +59,14 @@ class Journal:
         self.outputs: torch.Tensor | None = (saved or {}).get("outputs")
         self.train_seconds = self.record.train_seconds
         self.measure_seconds = self.record.measure_seconds
-        self._board = Board(folder.path, self.record.step) if job.config.tensorboard else None
+        self._board = None
+        if job.config.tensorboard:
+            require("tensorboard", "tensorboard")
+            from torch.utils.tensorboard import SummaryWriter
+
+            # Hides what an earlier attempt logged after its last checkpoint.
+            first = self.record.step + 1
+            self._board = SummaryWriter(str(folder.path / "tensorboard"), purge_step=first)
 
     def _keep_sources(self) -> None:
         """The user's files will be edited, and the run's model can only be rebuilt from these."""
@@ -80,7 +86,9 @@ class Journal:
             self.rows.append({"step": step, "seconds": self.train_seconds})
         self.rows[-1] |= values
         if self._board:
-            self._board.add(step, values)
+            for name, value in values.items():
+                self._board.add_scalar(name, value, step)
+            self._board.flush()
 
     def log_training(self, step: int) -> None:
         self.log(step, metrics.training_means(self.unlogged), new_row=True)

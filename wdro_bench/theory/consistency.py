@@ -42,20 +42,14 @@ class Moments(NamedTuple):
 
 POPULATION = Moments(*np.reshape([1 / 3, 1 / 3, 1 / 3 + 1 / 12], (3, 1, 1)))
 
-
-class Learner(NamedTuple):
-    objective: Callable[..., Floats]
-    perturbation: Callable[[float], float] = lambda radius: 0.0
-    """β for a given radius. Each y is replaced by y − β·sign(x)."""
-
-
-LEARNERS = {
-    "ERM": Learner(Moments.risk),
-    "eq. (7)": Learner(Moments.first_order),
-    "eq. (8), β = α²": Learner(Moments.first_order, lambda radius: radius**2),
-    f"eq. (8), β = {CONTROL_SIZE}": Learner(Moments.first_order, lambda radius: CONTROL_SIZE),
-    "exact worst case": Learner(Moments.worst_case),
+LEARNERS: dict[str, tuple[Callable[..., Floats], Callable[[float], float]]] = {
+    "ERM": (Moments.risk, lambda radius: 0.0),
+    "eq. (7)": (Moments.first_order, lambda radius: 0.0),
+    "eq. (8), β = α²": (Moments.first_order, lambda radius: radius**2),
+    f"eq. (8), β = {CONTROL_SIZE}": (Moments.first_order, lambda radius: CONTROL_SIZE),
+    "exact worst case": (Moments.worst_case, lambda radius: 0.0),
 }
+"""Each one's objective, and its β for a given radius: each y is replaced by y − β·sign(x)."""
 MEASURES = {"excess worst-case risk": Moments.worst_case, "excess risk": Moments.risk}
 
 
@@ -95,10 +89,10 @@ def _excess_at(size: int, trials: int, seed: int) -> list[dict[str, float | str]
     means = np.array([_sample_means(size, rng) for _ in range(trials)])
     xx, xy, yy, x_along, y_along = means.T[..., None]
     rows: list[dict[str, float | str]] = []
-    for name, learner in LEARNERS.items():
-        beta = learner.perturbation(radius)
+    for name, (objective, perturbation) in LEARNERS.items():
+        beta = perturbation(radius)
         sample = Moments(xx, xy - beta * x_along, yy - 2 * beta * y_along + beta**2)
-        theta = minimiser(partial(learner.objective, sample, radius=radius))
+        theta = minimiser(partial(objective, sample, radius=radius))
         for measure in MEASURES:
             values = excess(measure, theta, radius)
             rows.append(

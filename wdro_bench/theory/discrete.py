@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,11 +34,8 @@ class DiscreteWorstCase:
         return self.sparse_plan.toarray()
 
 
-class Shortlist(NamedTuple):
-    """For a block of points, the candidates worth moving to, nearest first."""
-
-    candidates: inputs.Indices
-    costs: Floats
+Shortlist = tuple[inputs.Indices, Floats]
+"""For a block of points, the candidates worth moving to, nearest first, and their costs."""
 
 
 def discrete_worst_case(
@@ -99,7 +95,7 @@ def _shortlists(
         else:
             columns = _record_lows(distances)
             costs = dual.relative_cost(np.take_along_axis(distances, columns, 1), radius or 1, p)
-        shortlists.append(Shortlist(by_loss[columns], costs))
+        shortlists.append((by_loss[columns], costs))
     return shortlists, np.concatenate(nearest)
 
 

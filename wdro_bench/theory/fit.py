@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from wdro_bench.errors import RunError, UserError, require
 from wdro_bench.theory.inputs import Floats, check_size
-from wdro_bench.theory.linear import LinearProblem, LinearWorstCase, checked_problem
+from wdro_bench.theory.linear import LinearProblem, LinearWorstCase
 
 MAX_COLUMNS = 4_000
 MAX_ENTRIES = {"squared": 200_000_000, "logistic": 200_000_000, "hinge": 10_000_000}
@@ -34,7 +34,7 @@ def fit_linear(
     weights: ArrayLike | None = None,
 ) -> LinearWorstCase:
     """The `theta` (and `intercept`, if asked for) of least `linear_worst_case`, with that value."""
-    problem = checked_problem(X, y, loss, radius, norm, shift, weights)
+    problem = LinearProblem(X, y, loss, radius, norm, shift, weights)
     if not isinstance(intercept, int | np.bool_) or intercept not in (0, 1):
         raise UserError(f"intercept must be True or False, not {intercept!r}")
     check_size("X", problem.X.shape[1], MAX_COLUMNS, "columns")
@@ -50,7 +50,7 @@ class Program:
     def __init__(self, problem: LinearProblem, intercept: bool) -> None:
         self.cp = require("cvxpy", "theory")
         self.problem = problem
-        X, y, weights = problem[:3]
+        X, y, weights = problem.X, problem.y, problem.weights
         self.columns = X.shape[1]
         self.x_centre = weights @ X * intercept
         self.design = np.ones((len(X), self.columns + int(intercept)))

@@ -5,7 +5,6 @@ The squared loss is under order 2 and the margin losses (logistic, hinge) under 
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,16 +31,35 @@ class LinearWorstCase:
     """The optimal λ for the cost ‖·‖² (squared loss) or ‖·‖ (margin losses)."""
 
 
-class LinearProblem(NamedTuple):
+class LinearProblem:
     """Checked data, loss and ball."""
 
-    X: Floats
-    y: Floats
-    weights: Floats
-    loss: str
-    radius: float
-    dual_norm: float
-    joint: bool
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        loss: str,
+        radius: float,
+        norm: float,
+        shift: str,
+        weights: ArrayLike | None,
+    ) -> None:
+        self.X = inputs.as_points("X", X)
+        self.y = inputs.as_vector("y", y, len(self.X), "row of X")
+        inputs.check_choice("loss", loss, LOSSES)
+        inputs.check_choice("shift", shift, SHIFTS)
+        self.loss, self.joint = loss, shift == "joint"
+        if loss != "squared" and self.joint:
+            raise UserError(
+                f"shift='joint' needs loss='squared': the {loss} loss keeps labels fixed"
+            )
+        if loss != "squared" and not (np.abs(self.y) == 1).all():
+            raise UserError(
+                f"y must be -1 or +1 for the {loss} loss; for 0/1 labels pass 2 * y - 1"
+            )
+        self.weights = inputs.as_weights("weights", weights, len(self.X))
+        self.radius = inputs.as_number("radius", radius)
+        self.dual_norm = conjugate(inputs.as_exponent("norm", norm))
 
     def worst_case(self, theta: Floats, intercept: float) -> LinearWorstCase:
         exposed = np.abs(np.append(theta, float(self.joint)))
@@ -57,34 +75,6 @@ class LinearProblem(NamedTuple):
         losses = np.maximum(0, 1 - margins) if self.loss == "hinge" else np.logaddexp(0, -margins)
         risk = float(self.weights @ losses)
         return LinearWorstCase(theta, intercept, risk + self.radius * slope, risk, slope)
-
-
-def checked_problem(
-    X: ArrayLike,
-    y: ArrayLike,
-    loss: str,
-    radius: float,
-    norm: float,
-    shift: str,
-    weights: ArrayLike | None,
-) -> LinearProblem:
-    X = inputs.as_points("X", X)
-    y = inputs.as_vector("y", y, len(X), "row of X")
-    inputs.check_choice("loss", loss, LOSSES)
-    inputs.check_choice("shift", shift, SHIFTS)
-    if loss != "squared" and shift == "joint":
-        raise UserError(f"shift='joint' needs loss='squared': the {loss} loss keeps labels fixed")
-    if loss != "squared" and not (np.abs(y) == 1).all():
-        raise UserError(f"y must be -1 or +1 for the {loss} loss; for 0/1 labels pass 2 * y - 1")
-    return LinearProblem(
-        X,
-        y,
-        inputs.as_weights("weights", weights, len(X)),
-        loss,
-        inputs.as_number("radius", radius),
-        conjugate(inputs.as_exponent("norm", norm)),
-        shift == "joint",
-    )
 
 
 def linear_worst_case(
@@ -104,6 +94,6 @@ def linear_worst_case(
     `loss` is "squared" (a W_2 ball), or "logistic" or "hinge" (a W_1 ball, y = ±1). With
     `shift="joint"`, for the squared loss, the targets move as well as X.
     """
-    problem = checked_problem(X, y, loss, radius, norm, shift, weights)
+    problem = LinearProblem(X, y, loss, radius, norm, shift, weights)
     theta = inputs.as_vector("theta", theta, problem.X.shape[1], "column of X")
     return problem.worst_case(theta, inputs.as_number("intercept", intercept, -math.inf))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdro_bench.config.source import Source
-from wdro_bench.data import load, memory
+from wdro_bench.data import memory
 from wdro_bench.data.dataset import Images, Labels
 from wdro_bench.errors import UserError, suggest
 
@@ -33,18 +33,14 @@ def check_corruption(name: str) -> None:
         raise UserError(f"unknown corruption '{name}'. {suggest(name, CORRUPTIONS)}")
 
 
-def load_corrupted(
-    source: Source, corruption: str, severity: int, test_labels: Labels | None = None
-) -> Images:
-    """The corrupted test images, in the test set's order. `test_labels` saves loading that set."""
+def load_corrupted(source: Source, corruption: str, severity: int, test_labels: Labels) -> Images:
+    """The corrupted test images, in the test set's order."""
     if source.name not in RELEASES:
         raise UserError(f"corrupted test files exist for cifar10 and cifar100, not {source.name}.")
     check_corruption(corruption)
     if severity not in SEVERITIES:
         raise UserError(f"a corruption's severity is 1, 2, 3, 4 or 5, not {severity}.")
     folder = _folder(source)
-    if test_labels is None:
-        test_labels = load(source).test_labels
     count = len(SEVERITIES) * len(test_labels)
     file, shape = folder / f"{corruption}.npy", (count, 32, 32, 3)
     with memory.holding(file, math.prod(shape), shrinkable=False):

@@ -16,13 +16,14 @@ FEW, ONE_IN = 3, 10
 
 def seen_in_training(data: Dataset) -> list[int]:
     """The test images that have the pixels of a training image, whatever their labels."""
-    return _among(_digests(data.test_images), set(_digests(data.train_images)))
+    train = set(_digests(data.train_images))
+    return [row for row, digest in enumerate(_digests(data.test_images)) if digest in train]
 
 
 def refuse_copies(path: Path, data: Dataset, name_of: Callable[[int], str]) -> None:
     """Refuses more shared images than chance explains, and a class that has no others."""
     train, test = set(_digests(data.train_images)), _digests(data.test_images)
-    seen = _among(test, train)
+    seen = [row for row, digest in enumerate(test) if digest in train]
     # Distinct images are compared, so that a blank that fills much of both sets counts once.
     smaller = min(len(train), len(set(test)))
     allowed = max(smaller // ONE_IN, min(FEW, smaller // 2))
@@ -46,7 +47,3 @@ def refuse_copies(path: Path, data: Dataset, name_of: Callable[[int], str]) -> N
 
 def _digests(images: Images) -> list[bytes]:
     return [hashlib.sha256(image.data).digest() for image in images]
-
-
-def _among(digests: list[bytes], others: set[bytes]) -> list[int]:
-    return [row for row, digest in enumerate(digests) if digest in others]

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wdro_bench.config.launcher import Slurm
+from wdro_bench.config.launcher import Options, Slurm, is_sent
 from wdro_bench.errors import RunError, UserError, require
 from wdro_bench.files import replace_file
 from wdro_bench.launch.preflight import check_jobs
-from wdro_bench.launch.slurm.sbatch import sbatch_options, users_options
 from wdro_bench.runs.job import Job
 from wdro_bench.training import signals
 
@@ -125,7 +124,7 @@ def _executor(launcher: Slurm, logs: Path, arrays: int) -> Any:
     if "%" in str(logs.resolve()):
         raise UserError("SLURM cannot write its logs under a runs_dir with % in its path")
     warning_signal()  # refuses one on which a job could not save
-    for name in users_options(launcher):  # sbatch lets the environment overrule a script
+    for name in _users_options(launcher):  # sbatch lets the environment overrule a script
         os.environ.pop(f"SBATCH_{VARIABLES.get(name, name.upper().replace('-', '_'))}", None)
     executor = require("submitit", "slurm").SlurmExecutor(logs, launcher.max_requeues)
     executor.update_parameters(
@@ -136,6 +135,39 @@ def _executor(launcher: Slurm, logs: Path, arrays: int) -> Any:
         array_parallelism=max(1, launcher.parallel_jobs // arrays),
         signal_delay_s=WARNING_SECONDS,
         stderr_to_stdout=True,
-        additional_parameters=sbatch_options(launcher),
+        additional_parameters=_sbatch_options(launcher),
     )
     return executor
+
+
+def _sbatch_options(launcher: Slurm) -> Options:
+    """Ours, unless the user gives another or none."""
+    ours: Options = {
+        "job-name": "wdro-bench",
+        "time": launcher.minutes,
+        "gpus-per-node": launcher.gpus or None,
+        "cpus-per-task": launcher.cpus,
+        "mem": launcher.memory_gb and f"{launcher.memory_gb}G",
+        "requeue": True,
+    }
+    theirs = _users_options(launcher)
+    taken = {_resource(name, value) for name, value in theirs.items() if is_sent(value)}
+    options = {name: value for name, value in ours.items() if _resource(name, value) not in taken}
+    # sbatch takes a backslash for an escape, even within quotes.
+    return {
+        name: value.replace("\\", "\\\\") if isinstance(value, str) else value
+        for name, value in (options | theirs).items()
+        if is_sent(value)
+    }
+
+
+def _users_options(launcher: Slurm) -> Options:
+    named = {"partition": launcher.partition, "account": launcher.account}
+    return {name: value for name, value in named.items() if value} | launcher.sbatch
+
+
+def _resource(name: str, value: object) -> str:
+    """What rival options share, as `mem` and `mem-per-cpu` do. sbatch refuses or adds them."""
+    if name == "gres" and any(one.partition(":")[0] == "gpu" for one in str(value).split(",")):
+        return "gpus"
+    return name.removeprefix("no-").partition("-per-")[0]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from wdro_bench.records import SALT_PEPPER, Condition
+from wdro_bench.records import SALT_PEPPER, Condition, level_title
 from wdro_bench.report.analysis.stats import Summary
 from wdro_bench.report.formats.table import NOTHING, Value
 
@@ -70,17 +70,6 @@ def mean_and_sd(summary: Summary) -> str:
 def precise_mean_and_sd(summary: Summary) -> str:
     """For losses and norms, whose scale varies."""
     return fixed(summary.mean, ".4g") + ("" if summary.sd is None else f" ± {summary.sd:.2g}")
-
-
-def level_text(shift: str, level: float) -> str:
-    return f"{100 * level:g}%" if shift == SALT_PEPPER else f"{level:g}"
-
-
-def level_title(shift: str, level: float) -> str:
-    if level == 0:
-        return "Clean"
-    text = level_text(shift, level)
-    return f"{text} noise" if shift == SALT_PEPPER else f"{shift} {text}"
 
 
 def condition_title(condition: Condition) -> str:

@@ -8,10 +8,9 @@ from matplotlib.figure import Figure
 from wdro_bench import data
 from wdro_bench.errors import UserError
 from wdro_bench.evaluation.noise import corrupt
-from wdro_bench.records import SALT_PEPPER
+from wdro_bench.records import SALT_PEPPER, level_title
 from wdro_bench.report.analysis.loading import StoredRun
 from wdro_bench.report.analysis.protocol import DATASET_TITLES
-from wdro_bench.report.analysis.wording import level_title
 from wdro_bench.report.formats.document import Picture
 from wdro_bench.report.formats.style import COLUMN_WIDTH, figure_files
 
@@ -20,16 +19,10 @@ EXAMPLES, MOST_LEVELS = 3, 5
 
 def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
     """A `UserError` if the run's images are not at hand."""
-    config = run.record.config
-    dataset = config["dataset"]
-    folder, path = config.get("data_dir"), dataset.get("path")
-    source = data.Source(
-        dataset["name"],
-        data_dir=Path(folder) if folder else None,
-        path=Path(path) if path else None,
-        mirror=dataset.get("mirror", False),
-    )
-    loaded = data.load(source, download=False)
+    config, dataset = run.record.config, run.record.config["dataset"]
+    folder, path = (one and Path(one) for one in (config.get("data_dir"), dataset.get("path")))
+    source = data.Source(dataset["name"], folder, path, download=False)
+    loaded = data.load(source)
     if loaded.record.fingerprint != run.record.data.fingerprint:
         raise UserError(f"{path or source.name} is no longer the data that these runs trained on.")
     images = loaded.test_images[:EXAMPLES]

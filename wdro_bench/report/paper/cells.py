@@ -1,7 +1,11 @@
 """Our cells beside the published ones, each with a verdict."""
 
+import csv
+import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -9,7 +13,7 @@ from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.analysis.loading import StoredRun
 from wdro_bench.report.analysis.protocol import SEEDS, SWEEP
 from wdro_bench.report.analysis.samples import Sample
-from wdro_bench.report.analysis.stats import ALPHA, Difference, holm, welch
+from wdro_bench.report.analysis.stats import ALPHA, Difference, Summary, holm, welch
 from wdro_bench.report.analysis.study import Study
 from wdro_bench.report.analysis.wording import (
     count,
@@ -19,12 +23,34 @@ from wdro_bench.report.analysis.wording import (
     signed,
 )
 from wdro_bench.report.formats.table import Cell, Column, CsvRow, Row, Table
-from wdro_bench.report.paper.published import ROUNDING, PublishedCell, published_cells
 from wdro_bench.report.tables.accuracy import sample_cell
 
 CONFIDENCE = 0.9
+ROUNDING = 0.05
+"""The published means have one decimal."""
 CLEAN_MARGIN, NOISY_MARGIN = 1, 3
 Verdict = Literal["agrees", "differs", "inconclusive"]
+
+
+class PublishedCell(NamedTuple):
+    table: int
+    printed: str
+    summary: Summary
+
+
+@cache
+def published_cells() -> dict[tuple[str, int, str, float, str], PublishedCell]:
+    """Tables 2 and 3 as printed, by data set, training size, method, noise and metric."""
+    cells = {}
+    for row in csv.DictReader(files(__package__).joinpath("published.csv").read_text().split()):
+        noise, sd = float(row["noise"]), float(row["std"])
+        # Only Table 2's noisy columns are known to print the sample sd; the others divide by n.
+        if noise == 0 or row["metric"] == "drop":
+            sd *= math.sqrt(SEEDS / (SEEDS - 1))
+        key = row["dataset"], int(row["train_size"]), row["method"], noise, row["metric"]
+        summary = Summary(float(row["mean"]), sd, SEEDS)
+        cells[key] = PublishedCell(int(row["table"]), f"{row['mean']} ± {row['std']}", summary)
+    return cells
 
 
 class JudgedCell(NamedTuple):

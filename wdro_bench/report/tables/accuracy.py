@@ -6,7 +6,7 @@ from itertools import product
 from typing import Literal
 
 from wdro_bench.durations import duration
-from wdro_bench.records import SALT_PEPPER
+from wdro_bench.records import SALT_PEPPER, level_text, level_title
 from wdro_bench.report.analysis import format1, wording
 from wdro_bench.report.analysis.grouping import Setup
 from wdro_bench.report.analysis.loading import SUPERSEDED
@@ -23,7 +23,7 @@ STALE = "An older release measured these and may have overstated them: repeat ev
 
 
 def table2(study: Study) -> Table:
-    noise = study.noise and wording.level_text(SALT_PEPPER, study.noise)
+    noise = study.noise and level_text(SALT_PEPPER, study.noise)
     conditions = f"clean and under {noise} salt-and-pepper noise" if noise else "clean"
     return Table(
         "table2",
@@ -116,7 +116,7 @@ def _pivot(
         layout = [([v.title], [(x, v) for x in levels]) for v in variants]
     elif across == "variants":
         down, columns = ["Noise"], [Column(v.title) for v in variants]
-        layout = [([wording.level_text(shift, x)], [(x, v) for v in variants]) for x in levels]
+        layout = [([level_text(shift, x)], [(x, v) for v in variants]) for x in levels]
     else:
         down, columns = [], [Column(v.title, group=levels[x]) for x, v in product(levels, variants)]
         layout = [([], list(product(levels, variants)))]
@@ -131,7 +131,7 @@ def _pivot(
 
 
 def _levels(samples: Sequence[Sample], shift: str) -> dict[float, str]:
-    return {x: wording.level_title(shift, x) for x in sorted({s.level for s in samples})}
+    return {x: level_title(shift, x) for x in sorted({s.level for s in samples})}
 
 
 def _seed_column(samples: Sequence[Sample]) -> list[str]:

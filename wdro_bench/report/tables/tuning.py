@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from wdro_bench.records import CLEAN, SALT_PEPPER
+from wdro_bench.records import CLEAN, SALT_PEPPER, level_title
 from wdro_bench.report.analysis.notes import protocol_note
 from wdro_bench.report.analysis.study import Study
 from wdro_bench.report.analysis.tuning import Tuning
-from wdro_bench.report.analysis.wording import level_title
 from wdro_bench.report.formats.table import Cell, Column, CsvRow, Row, Table
 from wdro_bench.report.tables.accuracy import sample_cell
 
