@@ -3,18 +3,20 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from tests import tiny
 from wdro_bench.config.compose import compose_runs
-from wdro_bench.config.fields import Mark
+from wdro_bench.config.fields import Count, Mark
 from wdro_bench.config.files import ConfigFiles
 from wdro_bench.config.method import ROLES
-from wdro_bench.config.registry import built_ins
+from wdro_bench.config.registry import Argument, built_ins
 from wdro_bench.config.schema import SETTINGS, choices, marked
-from wdro_bench.data import Source, load
+from wdro_bench.data import Source, load, shapes
 from wdro_bench.data.cifar.releases import CIFAR
+from wdro_bench.data.dataset import assemble
 from wdro_bench.launch.plan import plan
 from wdro_bench.observe import ours
 
@@ -129,3 +131,20 @@ def test_a_setting_makes_a_new_run_unless_it_is_marked(key):
 def test_an_unknown_name_is_an_error(cli, key):
     status, _, err = cli("train", f"{key}=lion")
     assert status == 2 and f"{key}=lion: unknown" in err and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "key"),
+    [("penalty", "squared", "method.power"), ("model", "wide_resnet", "model.power")],
+)
+def test_an_optional_argument_makes_a_new_run_only_off_its_default(monkeypatch, kind, name, key):
+    (before,) = plan(compose_runs(tiny.words()))
+    monkeypatch.setitem(built_ins(kind)[name].arguments, "power", Argument("power", Count, 2))
+    same, other = plan(compose_runs(tiny.words(f"{key}=2,3")))
+    assert same.id == before.id != other.id and other.settings[key] == 3
+
+
+def test_a_data_set_other_than_cifar_may_have_an_official_release(cli, monkeypatch):
+    part = np.zeros((2, 8, 8, 1), np.uint8), np.arange(2)
+    monkeypatch.setattr(shapes, "draw", lambda _: assemble("shapes", part, part, "ab", "other"))
+    assert "NOT the official release" in cli("data", "shapes").out

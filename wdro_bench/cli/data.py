@@ -49,10 +49,11 @@ def _facts(source: Source, data: Dataset) -> dict[str, str]:
     import numpy as np
 
     from wdro_bench.data.cifar import copies
+    from wdro_bench.data.cifar.releases import CIFAR
     from wdro_bench.data.own import overlap
 
     record = data.record
-    copy = None if record.official is None else copies.find(source)
+    copy = copies.find(source) if source.name in CIFAR else None
     place = copy.place if copy else source.path
     height, width, channels = data.train_images.shape[1:]
     facts = {

@@ -12,11 +12,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from wdro_bench.config.fields import flatten
 from wdro_bench.config.files import ConfigFiles, dataset_defaults
-from wdro_bench.config.method import method_arguments
+from wdro_bench.config.method import ROLES, method_arguments
 from wdro_bench.config.overrides import MAX_RUNS, Axis, is_text, parse_entry, parse_word
 from wdro_bench.config.own_files import FIXED
 from wdro_bench.config.recipe import PAPER_RECIPE
-from wdro_bench.config.registry import built_ins
+from wdro_bench.config.registry import argument_defaults, built_ins
 from wdro_bench.config.schema import DEFAULTS, RECIPE_KEYS, SECTIONS, RunConfig
 from wdro_bench.config.validation import validate
 from wdro_bench.errors import UserError, suggest
@@ -114,8 +114,8 @@ def _one_run(
         _assign(values, axis, value, composed.method, files)
     if "label" in values["method"]:
         raise UserError("method.label cannot be set: a method is labelled by its file's name.")
-    as_written = files.written("method", composed.method)
-    label = _label(composed.method, as_written.values["method"], values["method"])
+    written, unsaid = files.written("method", composed.method).values, argument_defaults(*ROLES)
+    label = _label(composed.method, unsaid | written["method"], unsaid | values["method"])
     labels = {
         "method": values["method"] | {"label": label},
         "recipe": _recipe_label(files, composed.recipe, values),
@@ -160,6 +160,8 @@ def _assign(
     # A recipe's keys are top-level settings by now, so `+recipe.lr` would set nothing.
     adding = axis.prefix.startswith("+") and parents[:1] != ["recipe"]
     adding |= parents == ["launcher"] and not axis.prefix  # validation knows its keys
+    adding |= parents == ["method"] and not axis.prefix and last in argument_defaults(*ROLES)
+    adding |= parents == ["model"] and not axis.prefix and last in argument_defaults("model")
     for name in parents:
         if isinstance(section, dict):
             section = section.setdefault(name, {}) if adding else section.get(name)

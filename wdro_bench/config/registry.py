@@ -117,6 +117,12 @@ def built_ins(kind: Kind) -> dict[str, BuiltIn]:
     return found
 
 
+def argument_defaults(*kinds: Kind) -> dict[str, Any]:
+    """Of the arguments that need not be set, by key."""
+    every = (one.arguments for kind in kinds for one in built_ins(kind).values())
+    return {key: one.default for of in every for key, one in of.items() if one.default is not ...}
+
+
 @functools.cache
 def _definitions() -> list[Any]:
     sources = ((path, path.read_bytes()) for path in sorted(PACKAGE.rglob("[!.]*.py")))
