@@ -1,5 +1,6 @@
 """The Python functions, as a script, a thread and a notebook call them."""
 
+import importlib
 import json
 import shlex
 import signal
@@ -115,3 +116,26 @@ def test_an_interrupted_call_saves_its_run():
 def test_what_goes_wrong_is_raised(wrong, error, said):
     with pytest.raises(error, match=said):
         wdro_bench.train(settings(**wrong))
+
+
+def test_float32_values_and_classes_stand_for_their_spellings(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("api_class.py").write_text(PENALTY.format("abs"))
+    own = {"_target_": importlib.import_module("api_class").Mine, "axes": 1}
+    grid = settings(steps=2, method="erm", lr=torch.tensor([0.002]))
+    grid["method.penalty"] = own | {"strength": np.float32(0.016)}
+    (run,) = wdro_bench.sweep(grid, config_dir=None)
+    found = [run.settings[key] for key in ("lr", "method.penalty", "method.penalty.strength")]
+    assert found == [0.002, "api_class.Mine", 0.016]
+
+
+@pytest.mark.parametrize("runs", [[], {"blur": 1}])
+def test_evaluate_asks_for_its_runs(runs):
+    with pytest.raises(wdro_bench.UserError, match="runs or their folder first"):
+        wdro_bench.evaluate(runs)
+
+
+@pytest.mark.parametrize("function", ["write_report", "load_results"])
+def test_a_report_asks_for_one_folder(function):
+    with pytest.raises(wdro_bench.UserError, match="one folder"):
+        getattr(wdro_bench, function)([Path("runs/a"), Path("runs/b")])

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any
 
 from wdro_bench.apart import apart
@@ -44,7 +44,7 @@ class TrainedRun:
 
 
 def train(
-    settings: Settings = NOTHING, *, config_dir: Paths = (), quiet: bool = False
+    settings: Settings = NOTHING, *, config_dir: Paths | None = None, quiet: bool = False
 ) -> TrainedRun:
     """Train one run, or resume it, or find that it is done."""
     entries = {  # an argument of the user's class may be a list
@@ -54,7 +54,9 @@ def train(
     return _launch(commands.train, entries, config_dir, quiet)[0]
 
 
-def sweep(settings: Settings, *, config_dir: Paths = (), quiet: bool = False) -> list[TrainedRun]:
+def sweep(
+    settings: Settings, *, config_dir: Paths | None = None, quiet: bool = False
+) -> list[TrainedRun]:
     """Train every combination of the values that are lists."""
     return _launch(commands.sweep, dict(_entries(settings)), config_dir, quiet)
 
@@ -64,18 +66,18 @@ def evaluate(
     settings: Settings = NOTHING,
     *,
     trust: bool = False,
-    config_dir: Paths = (),
+    config_dir: Paths | None = None,
     quiet: bool = False,
 ) -> list[TrainedRun]:
     """Test the finished runs under these folders, such as with `{"pgd_linf": "2/255"}`."""
+    if isinstance(runs, Mapping) or not (roots := _paths(runs)):
+        raise UserError(f"evaluate takes runs or their folder first, not {runs!r}")
     words = [word_of(*entry) for entry in _entries(settings)]
-    return _read(
-        apart(commands.evaluate, _paths(runs), words, _paths(config_dir), trust, quiet=quiet)
-    )
+    return _read(apart(commands.evaluate, roots, words, _paths(config_dir), trust, quiet=quiet))
 
 
 def _launch(
-    command: Callable[..., list[Path]], entries: Settings, config_dir: Paths, quiet: bool
+    command: Callable[..., list[Path]], entries: Settings, config_dir: Paths | None, quiet: bool
 ) -> list[TrainedRun]:
     axes, folders = [parse_entry(*entry) for entry in entries.items()], _paths(config_dir)
     words = [
@@ -97,7 +99,14 @@ def _entries(settings: Settings, section: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _plain(value: Any) -> Any:
-    """Ranges, tuples and arrays as lists, and paths as text."""
+    """Ranges, tuples and arrays as lists, and paths, classes and functions as text."""
+    if isinstance(value, type | FunctionType):
+        return f"{value.__module__}.{value.__qualname__}"
+    if str(getattr(value, "dtype", "")).endswith("float32"):
+        import numpy as np
+
+        # By its shortest spelling, so that 0.016 does not make a run of 0.0160000007599592.
+        value = np.array(value.tolist(), np.float32).astype(str).astype(float)
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {key: _plain(one) for key, one in value.items()}
@@ -106,7 +115,8 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _paths(paths: Paths) -> list[Path]:
+def _paths(paths: Paths | None) -> list[Path]:
+    paths = () if paths is None else paths
     return list(map(user_path, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 

@@ -12,7 +12,7 @@ from wdro_bench.files import user_path
 from wdro_bench.records import SALT_PEPPER
 from wdro_bench.report.analysis.filters import Filter, Where, parse_filters, select
 from wdro_bench.report.analysis.gradients import gradient_setup
-from wdro_bench.report.analysis.loading import StoredRun, read_runs
+from wdro_bench.report.analysis.loading import StoredRun, read_runs, runs_folder
 from wdro_bench.report.analysis.notes import protocol_note, version_notes
 from wdro_bench.report.analysis.results import result_rows
 from wdro_bench.report.analysis.study import Study
@@ -64,7 +64,7 @@ def write_report(
     The options are those of `wdro-bench report`. `where` takes its filters, such as
     `["seed!=1"]`, or the values to keep, such as `{"method": ["erm", "wdro"]}`.
     """
-    root, filters, level = user_path(runs), parse_filters(where), _noise_level(tune_noise)
+    root, filters, level = runs_folder(runs), parse_filters(where), _noise_level(tune_noise)
     folder = user_path(out or root / "report")
     keys = [columns] if isinstance(columns, str) else list(columns)
     chosen = select(read_runs(root), filters)

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 
 from wdro_bench.config.registry import built_ins
 from wdro_bench.errors import RunError, UserError, letters
+from wdro_bench.files import user_path
 from wdro_bench.records import SALT_PEPPER, Condition, Measurement, Result, Run, Setting
 from wdro_bench.report.analysis import format1, protocol
 from wdro_bench.report.analysis.traces import Gradients, read_gradients
@@ -57,9 +59,15 @@ class StoredRun:
         return read_gradients(self.folder.gradients, self.record) if self.has_gradients else {}
 
 
-def read_runs(root: Path) -> list[StoredRun]:
-    if not root.is_dir():
+def runs_folder(typed: str | PathLike[str]) -> Path:
+    if not isinstance(typed, str | PathLike):  # such as the list that `sweep` gives
+        raise UserError('a report reads one folder, such as "runs", and not a list of runs')
+    if not (root := user_path(typed)).is_dir():
         raise UserError(f"{root} is not a folder. Name the one that holds your runs.")
+    return root
+
+
+def read_runs(root: Path) -> list[StoredRun]:
     folders, records = [], []
     for folder in find_runs(root):
         if record := folder.read():

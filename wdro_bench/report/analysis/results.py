@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from wdro_bench.files import user_path
 from wdro_bench.records import SALT_PEPPER, Condition
-from wdro_bench.report.analysis.loading import StoredRun, condition_order, read_runs
+from wdro_bench.report.analysis.loading import StoredRun, condition_order, read_runs, runs_folder
 from wdro_bench.report.analysis.notes import version_notes
 from wdro_bench.report.analysis.protocol import UNRECORDED
 from wdro_bench.report.formats.table import Value
@@ -48,7 +47,7 @@ def load_results(folder: str | PathLike[str] = "runs") -> "pandas.DataFrame":
     """The rows of the report's `results.csv`: one per finished run and test condition."""
     import pandas
 
-    runs = read_runs(user_path(folder))
+    runs = read_runs(runs_folder(folder))
     for note in version_notes(runs):
         warnings.warn(note, stacklevel=2)
     rows = result_rows(runs)
