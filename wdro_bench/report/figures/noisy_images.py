@@ -21,7 +21,9 @@ def figure1(run: StoredRun, levels: Sequence[float]) -> Picture:
     """A `UserError` if the run's images are not at hand."""
     config, dataset = run.record.config, run.record.config["dataset"]
     folder, path = (one and Path(one) for one in (config.get("data_dir"), dataset.get("path")))
-    source = data.Source(dataset["name"], folder, path, download=False)
+    source = data.Source(
+        dataset["name"], folder, path, dataset.get("mirror", False), download=False
+    )
     loaded = data.load(source)
     if loaded.record.fingerprint != run.record.data.fingerprint:
         raise UserError(f"{path or source.name} is no longer the data that these runs trained on.")
