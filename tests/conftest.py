@@ -54,6 +54,17 @@ def device(request):
             yield torch.device("cuda:0")
 
 
+@pytest.fixture
+def interpreted(monkeypatch):
+    """Compiling gives the traced graph as it is, which takes a tenth of the time."""
+    import torch
+
+    monkeypatch.setattr(
+        "torch._inductor.standalone_compile", lambda g, *_, **__: torch.no_grad()(g)
+    )
+    monkeypatch.setattr("wdro_bench.training.acceleration._known", {})
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

@@ -3,6 +3,7 @@
 import enum
 import random
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -198,4 +199,33 @@ def growing_buffer_and_python_randomness():
 
     net = _Net(run, body=_with_head(_stem()))
     net.register_buffer("means", None)
+    return net
+
+
+# For finding out what can be compiled.
+
+
+def with_dropout():
+    body = nn.BatchNorm2d(4), nn.Dropout2d(0.2), _conv(), nn.GELU(), nn.Dropout()
+    return _with_head(_stem(), *body)
+
+
+def branching_on_data():
+    return _Net(lambda net, x: net.body(x if x.mean() > 0 else -x), body=_with_head(_stem()))
+
+
+def numpy_noise():
+    def run(net, x):
+        return net.body(x + 1e-3 * np.random.rand() * net.training)
+
+    return _Net(run, body=_with_head(_stem()))
+
+
+def tensor_attribute():
+    def run(net, x):
+        net.seen += 1e-3 * net.training
+        return net.body(x + net.seen)
+
+    net = _Net(run, body=_with_head(_stem()))
+    net.seen = torch.zeros(())
     return net

@@ -121,7 +121,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_an_own_model_uses_the_fast_layers_or_says_that_it_cannot(cli):
+def test_an_own_model_uses_the_fast_layers(cli):
     Path("docs/examples/plain_net.py").write_text(
         "from torch import nn\n"
         "def net(num_classes):\n"
@@ -131,10 +131,7 @@ def test_an_own_model_uses_the_fast_layers_or_says_that_it_cannot(cli):
     Path("docs/examples/model/plain.yaml").write_text("_target_: plain_net.net")
     own = "--config-dir", "docs/examples"
     assert ": fast" in cli("train", *own, *tiny.words("model=small_net", "runs_dir=fast")).out
-    assert (
-        "runs on engine=reference"
-        in cli("train", *own, *tiny.words("model=plain", "stop_after=5")).out
-    )
+    assert ": fast" in cli("train", *own, *tiny.words("model=plain", "stop_after=5")).out
     for runs in ("runs", "straight"):
         cli("train", *own, *tiny.words("model=plain", f"runs_dir={runs}"))
     tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("straight"))

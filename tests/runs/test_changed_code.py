@@ -277,12 +277,3 @@ def test_an_attack_that_calls_backward_adds_nothing_to_the_step(cli):
         words = tiny.words("method=idea", "steps=3", "noise=0.01", f"runs_dir={runs}")
         assert cli("train", "--config-dir", ".", *words).status == 0
     tiny.assert_same_run(tiny.only_folder("a"), tiny.only_folder("b"))
-
-
-def test_compiling_does_not_freeze_python_state(cli, monkeypatch):
-    monkeypatch.setattr("torch._inductor.standalone_compile", lambda *_, **__: lambda *a: [None])
-    monkeypatch.setattr("wdro_bench.training.acceleration._verify", lambda *_: None)
-    words = penalty("0", "weight = self.state = self.state + 1")
-    assert "would freeze penalty.state" in cli("train", *words, "compile=true").out
-    cli("train", *words, "runs_dir=plain")
-    tiny.assert_same_run(tiny.only_folder(), tiny.only_folder("plain"))

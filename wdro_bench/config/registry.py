@@ -117,6 +117,12 @@ def built_ins(kind: Kind) -> dict[str, BuiltIn]:
     return found
 
 
+def argument_defaults(*kinds: Kind) -> dict[str, Any]:
+    """Of the arguments that need not be set, by key."""
+    every = (one.arguments for kind in kinds for one in built_ins(kind).values())
+    return {key: one.default for of in every for key, one in of.items() if one.default is not ...}
+
+
 @functools.cache
 def _definitions() -> list[Any]:
     sources = ((path, path.read_bytes()) for path in sorted(PACKAGE.rglob("[!.]*.py")))
@@ -152,10 +158,9 @@ class OneOf:
     kind: Kind
 
     def __call__(self, value: Any) -> Any:
-        if not (value is None or isinstance(value, dict)) and str(value) not in built_ins(
-            self.kind
-        ):
-            raise ValueError(f"unknown {self.kind}. {suggest(str(value), built_ins(self.kind))}")
+        names = built_ins(self.kind)
+        if not (value is None or isinstance(value, dict) or str(value) in names):
+            raise ValueError(f"unknown {self.kind}. {suggest(str(value), names)}")
         return value
 
     def __get_pydantic_core_schema__(self, kind: Any, handler: Any) -> Any:

@@ -54,7 +54,7 @@ class _CompiledObjective:
         kind = _kind(problem, batch)
         self.calls[kind] = calls = self.calls.get(kind, 0) + 1
         with self._giving_up():
-            if len(self.calls) > MOST_KINDS * WATCHED_CALLS:
+            if len(self.calls) > MOST_KINDS:
                 raise RuntimeError("its attributes or the batch's shape keep changing")
             if calls > WATCHED_CALLS and kind not in self.functions:
                 self.functions[kind] = _compiled(problem, batch)

@@ -10,6 +10,7 @@ from wdro_bench.config.registry import PACKAGE
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.config.targets import source_digest, source_path
 from wdro_bench.data import Dataset, load
+from wdro_bench.data.cifar.releases import CIFAR
 from wdro_bench.errors import RunError
 from wdro_bench.files import user_cache
 from wdro_bench.records import SOURCE_DIGEST, Behaviour, DataRecord, Run
@@ -33,7 +34,7 @@ class Observer:
         classes = data.classes
         foreign = {"model": config.model} if config.has_foreign_model else {}
         for key, target in (foreign | config.targets).items():
-            shape = self._shape(config.source) if data.official is None else CIFAR_IMAGES
+            shape = CIFAR_IMAGES if config.dataset.name in CIFAR else self._shape(config.source)
             if (case := repr((key, target, shape, classes))) not in self._seen:
                 from wdro_bench.observe.theirs import observe  # imports torch
 

@@ -9,6 +9,7 @@ from wdro_bench.records import Execution
 # Compiling and a step both take time in proportion to the depth, so the break-even point is
 # much the same for every network. A GPU step costs the same whatever the batch size.
 CPU_PIXELS_TO_COMPILE = 96_000 * 32 * 32
+FOREIGN_FACTOR = 4  # networks for large images have many layers, and do little work for a pixel
 GPU_STEPS_TO_COMPILE = 10_000
 AVAILABLE_THREADS = torch.get_num_threads()
 
@@ -43,4 +44,5 @@ def _repays_compiling(config: RunConfig, device: torch.device, pixels: int) -> b
     if device.type == "cuda":
         # The compiler chooses GPU kernels by timing them, so two compilations can round apart.
         return config.total_steps >= GPU_STEPS_TO_COMPILE and not config.gpu.deterministic
-    return config.total_steps * config.batch_size * pixels >= CPU_PIXELS_TO_COMPILE
+    fewest = CPU_PIXELS_TO_COMPILE * (FOREIGN_FACTOR if config.has_foreign_model else 1)
+    return config.total_steps * config.batch_size * pixels >= fewest
