@@ -206,8 +206,9 @@ def growing_buffer_and_python_randomness():
 
 
 def with_dropout():
-    body = nn.BatchNorm2d(4), nn.Dropout2d(0.2), _conv(), nn.GELU(), nn.Dropout()
-    return _with_head(_stem(), *body)
+    return _with_head(
+        _stem(), nn.BatchNorm2d(4), nn.Dropout2d(0.2), _conv(), nn.GELU(), nn.Dropout()
+    )
 
 
 def branching_on_data():

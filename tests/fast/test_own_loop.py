@@ -107,7 +107,8 @@ def test_what_cannot_be_compiled_is_said_once_and_still_trains(interpreted, name
     torch.testing.assert_close(*found, rtol=2e-3, atol=2e-4)
 
 
-def one_process(rank):
+def one_process():
+    rank = int(sys.argv[1])
     torch.distributed.init_process_group("gloo", "file://" + sys.argv[2], rank=rank, world_size=2)
     warnings.filterwarnings("error", "Going on without")
     parallel = torch.nn.parallel.DistributedDataParallel
@@ -120,7 +121,7 @@ def one_process(rank):
 
 
 def test_two_processes_average_their_gradients(tmp_path):
-    program = "import sys, torch._inductor; from tests.fast.test_own_loop import one_process as f; f(int(sys.argv[1]))"
+    program = f"import torch._inductor; from {__name__} import one_process; one_process()"
     command = [sys.executable, "-c", program]
     processes = [
         subprocess.Popen([*command, r, tmp_path / "store"], cwd=tiny.CHECKOUT) for r in "01"

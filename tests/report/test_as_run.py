@@ -51,7 +51,7 @@ def test_an_own_model_and_own_data_are_not_taken_for_ours(cli):
     cli("train", "--config-dir", ".", *tiny.words("model=net", "dataset.path=cifar10", "steps=1"))
     cli("report")
     page = (OUT / "report.md").read_text()
-    assert "| engine | reference |" in page
+    assert "| engine | fast |" in page
     assert "cifar10 (own)" in page and "CIFAR-10" not in page and "figure1.png" in page
     tiny.write_data("other.npz", seed=1)
     Path("other.npz").rename("cifar10")

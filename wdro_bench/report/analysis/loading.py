@@ -96,12 +96,14 @@ def _as_run(records: Sequence[Run], revised: Sequence[Revision]) -> Iterator[Run
         for name, key in reversed(own)
     }
     times = format1.train_seconds(records)
+    fast = {record.settings["model"] for record in records if record.execution.engine == "fast"}
     for record, revision, seconds in zip(records, revised, times, strict=True):
         settings = {key: value for key, value in record.settings.items() if key != REVISION}
         settings |= revision.settings
         if protocol.has_own_data(record):
             settings["dataset"] = names[record.data.fingerprint]
-        if (settings.get("engine"), record.execution.engine) == ("fast", "reference"):
+        fell_back = (settings.get("engine"), record.execution.engine) == ("fast", "reference")
+        if fell_back and settings["model"] not in fast:  # beside fast runs, it is one in float32
             settings |= {"engine": "reference", "precision": "fp32"}
         yield record.model_copy(update={"settings": settings, "train_seconds": seconds})
 
