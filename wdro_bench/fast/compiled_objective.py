@@ -18,6 +18,7 @@ from wdro_bench.objective import Loss, Objective
 from wdro_bench.objective.substitution import named_tensors, substituted, unwrapped
 
 WATCHED_CALLS, MOST_KINDS = 2, 8
+UNWATCHED = MACHINERY | {"_compiled_call_impl"}
 
 
 class _Known(torch.autograd.Function):
@@ -84,7 +85,7 @@ def _kind(problem: Problem, batch: tuple[Tensor, ...]) -> Any:
     kind: list[Any] = [(x.shape, x.stride(), x.dtype, x.device) for x in batch]
     for part in problem.modules():
         values = vars(part)
-        kind += [v for n in values.keys() - MACHINERY if type(v := values[n]) in SCALARS]
+        kind += [v for n in values.keys() - UNWATCHED if type(v := values[n]) in SCALARS]
         kind += [id(t) for t in values.values() if type(t) is Tensor]
         kind += [*part._forward_hooks, *part._forward_pre_hooks, type(part)]
         own = (*part._parameters.values(), *part._buffers.values())
