@@ -230,3 +230,15 @@ def tensor_attribute():
     net = _Net(run, body=_with_head(_stem()))
     net.seen = torch.zeros(())
     return net
+
+
+def initialised_from_data():
+    def run(net, x):
+        if net.training and not net.ready:
+            net.body[0].weight.data.div_(x.detach().std())
+            net.ready = True
+        return net.body(x)
+
+    net = _Net(run, body=_with_head(_stem()))
+    net.ready = False
+    return net

@@ -96,6 +96,12 @@ def test_a_fast_model_can_be_copied_and_saved_and_has_its_own_weights():
     assert model.state_dict().keys() == nets.tied_weights().state_dict().keys()
 
 
+def test_the_inputs_gradient_has_the_usual_layout():
+    images = torch.randn(2, 3, 8, 8, requires_grad=True)
+    (slope,) = torch.autograd.grad(use_fast_layers(nets.tied_weights())(images).sum(), images)
+    assert slope.view(2, -1).shape == (2, 192)
+
+
 def test_an_interrupt_leaves_other_models_alone():
     def interrupt(*_):
         raise KeyboardInterrupt

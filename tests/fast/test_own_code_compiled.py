@@ -16,6 +16,7 @@ UNSAFE = {
     "branching_on_data": "branch on it",
     "numpy_noise": "drawn from NumPy",
     "tensor_attribute": "freeze network.seen",
+    "initialised_from_data": "freeze network.ready",
     "late_phase": "freeze network.calls",
     "masked_gradient_and_squeeze": "change the gradient of stem.weight",
     "weights_held_in_a_closure": "change the gradient of stem.weight",

@@ -69,7 +69,7 @@ def test_with_another_optimiser_and_other_models(interpreted, name):
         model.register_parameter(
             "unused", torch.nn.Parameter(torch.ones(2)) if name == "unused_weight" else None
         )
-        return model
+        return model.to(memory_format=torch.channels_last)
 
     assert_as_stock(build, optimiser="adamw", perturbation=lambda: Adversarial(0.1))
 

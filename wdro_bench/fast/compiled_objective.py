@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -26,14 +26,18 @@ class _Known(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, total: Tensor, gradient: Tensor, *weights: Tensor) -> Tensor:
-        ctx.shapes = [weight.shape for weight in weights]
+        ctx.forms = [(weight.shape, weight.dim_order()) for weight in weights]
         ctx.save_for_backward(gradient)
         return total.clone()
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        parts = (scale * ctx.saved_tensors[0]).split([shape.numel() for shape in ctx.shapes])
-        return None, None, *map(Tensor.view, parts, ctx.shapes)
+        parts = (scale * ctx.saved_tensors[0]).split([shape.numel() for shape, _ in ctx.forms])
+        gradients = (
+            part.view([shape[axis] for axis in order]).movedim(tuple(range(len(order))), order)
+            for part, (shape, order) in zip(parts, ctx.forms, strict=True)
+        )
+        return None, None, *gradients
 
 
 def compile_objective(objective: Objective) -> Callable[[nn.Module, Tensor, Tensor], Loss]:
@@ -115,12 +119,18 @@ def _compiled(problem: Problem, batch: tuple[Tensor, ...]) -> Callable[..., Loss
     device, objective = batch[0].device, problem.objective
     trained = {n: p for n, p in problem.network.named_parameters() if p.requires_grad}
     others = [name for name, tensor in named_tensors(problem).items() if not tensor.requires_grad]
-    reached: list[Tensor] = []
+    orders = {name: weight.dim_order() for name, weight in trained.items()}
+    reached: list[str] = []
     logged: list[str] = []
 
     def arguments() -> list[Tensor]:
         now = named_tensors(problem)
         return [t.detach() for t in (*trained.values(), *(now[name] for name in others))]
+
+    def flattened(gradients: Iterable[Tensor | None]) -> dict[str, Tensor]:
+        """Each in its weight's order in memory."""
+        both = zip(orders.items(), gradients, strict=True)
+        return {name: g.permute(order).reshape(-1) for (name, order), g in both if g is not None}
 
     def pure(images: Tensor, labels: Tensor, draws: Tensor, *tensors: Tensor) -> list[Tensor]:
         weights = dict(zip(trained, tensors, strict=False))
@@ -128,8 +138,8 @@ def _compiled(problem: Problem, batch: tuple[Tensor, ...]) -> Callable[..., Loss
         buffers = {name: rest.pop(name) for name, _ in problem.named_buffers()}
         with objective.kernels(device), substituted(problem, rest):
             gradients, loss = problem.gradients(weights, buffers, images, labels, draws)
-        found = {name: g.reshape(-1) for name, g in gradients.items() if g is not None}
-        reached[:], logged[:] = [trained[name] for name in found], loss.log
+        found = flattened(gradients.values())
+        reached[:], logged[:] = found, loss.log
         return [loss.total.detach(), torch.cat([*found.values()]), *loss.log.values()]
 
     def gradient(function: compiler.Function) -> Tensor:
@@ -140,18 +150,14 @@ def _compiled(problem: Problem, batch: tuple[Tensor, ...]) -> Callable[..., Loss
         total = objective(problem.network, *batch).total
         live = torch.autograd.grad(total, [*trained.values()], allow_unused=True)
     uncompiled = gradient(pure)
-    parts = uncompiled.split([weight.numel() for weight in reached])
-    names = {id(weight): f"the gradient of {name}" for name, weight in trained.items()}
-    checks.require_same(
-        {n: g.reshape(-1) for n, g in zip(names.values(), live, strict=True) if g is not None},
-        {names[id(weight)]: part for weight, part in zip(reached, parts, strict=True)},
-    )
+    parts = uncompiled.split([trained[name].numel() for name in reached])
+    checks.require_same(flattened(live), dict(zip(reached, parts, strict=True)))
     with _leaving_no_trace(problem, device):
         flat = compiler.compiled(pure, [*batch, *arguments()], device.type)
     with unrounded(problem):
         exact = gradient(pure)
     checks.require_close(gradient(flat), uncompiled, exact, "gradient")
-    tensors = arguments()
+    tensors, weights = arguments(), [trained[name] for name in reached]
 
     def run(*batch: Tensor) -> Any:
         return flat(*batch, *tensors)
@@ -164,6 +170,6 @@ def _compiled(problem: Problem, batch: tuple[Tensor, ...]) -> Callable[..., Loss
 
     def loss(*batch: Tensor) -> Loss:
         total, gradient, *log = run(*batch)
-        return Loss(_Known.apply(total, gradient, *reached), dict(zip(logged, log, strict=True)))
+        return Loss(_Known.apply(total, gradient, *weights), dict(zip(logged, log, strict=True)))
 
     return loss

@@ -50,6 +50,23 @@ class _Replacing(TorchFunctionMode):
         return function(*args, **kwargs) if found is None else found
 
 
+class _PlainGradient(torch.autograd.Function):
+    """Gives an input's gradient the usual layout, which a caller's `view` relies on."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient.contiguous()
+
+
+def _with_plain_gradient(x: Any) -> Any:
+    plain = torch.is_tensor(x) and x.requires_grad and x.is_contiguous()
+    return _PlainGradient.apply(x) if plain else x
+
+
 class FastForward:
     """Stands in for a model's `forward`. Unlike hooks, it also ends cleanly on an interrupt."""
 
@@ -70,7 +87,7 @@ class FastForward:
         differentiated = inputs if torch.is_grad_enabled() else []
         # A model that is being tested may still be differentiated, but is never rounded.
         with _Replacing(dtype if model.training else None, self.tuned_for, differentiated):
-            return forward(*args, **kwargs)
+            return forward(*map(_with_plain_gradient, args), **kwargs)
 
 
 def use_fast_layers(

@@ -22,6 +22,8 @@ LARGEST_HEAD = 2**18
 """A layer on plain vectors with fewer weights, such as a classifier, is not worth rounding."""
 WIDE = 64
 """From these input channels on, a CPU does a 1×1 convolution faster as a product of matrices."""
+SHORT = 256
+"""Up to these tokens, a CPU does attention faster unfused."""
 
 # The same code without its first line, which would hand the whole call to us again.
 _attention_in_parts = types.FunctionType(
@@ -138,7 +140,8 @@ class Layers:
     ) -> Tensor | None:
         dtype, operands = self._operands(query), (query, key, value)
         masked = attn_mask is not None or is_causal
-        if not self.inputs:  # the fused kernels will do
+        short = (self.tuned_for or query.device.type) == "cpu" and key.shape[-2] <= SHORT
+        if not self.inputs and (masked or not short):  # the fused kernels will do
             if attn_mask is not None and attn_mask.is_floating_point():
                 attn_mask = attn_mask.to(dtype)
             query, key, value = (x.to(dtype) for x in operands)

@@ -64,6 +64,7 @@ def blaming(who: str, shape: Sequence[int]) -> Iterator[None]:
     except Exception as error:  # the user's code can raise anything
         hint = " It runs without gradients: use torch.enable_grad()."
         hint *= who.startswith("perturbation") and "require grad" in str(error)
+        hint += " Use reshape, or engine=reference." * ("view size is not" in str(error))
         raise UserError(
             f"{who} raised {type(error).__name__}: {first_line(error)}{hint}"
         ) from error

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from wdro_bench.attributes import MACHINERY, Attributes
+from wdro_bench.data.augment import take_batch
 from wdro_bench.errors import RunError
 from wdro_bench.fast import checks, compiler
 from wdro_bench.fast.cuda_graph import graphed
@@ -69,31 +70,26 @@ def accelerate(
 
 
 def _copy(state: State) -> State:
-    return {name: tensor.clone() for name, tensor in state.items()}
+    return {name: one if name == "kernels" else one.clone() for name, one in state.items()}
 
 
 def _traceable(trainer: Trainer) -> Learner:
     """A spare learner whose step on tensors alone is, for several steps, what the live one is."""
-    how, device = trainer.execution, trainer.device
-    spare = Trainer(trainer.config, trainer.data, device, how, tuned_for=trainer.tuned_for)
-    spare.load_state_dict(trainer.state_dict())
-    learner = spare.learner
+    learner, device = trainer.spare_learner(), trainer.device
 
-    def stepped(state: State, number: int, *, live: bool) -> State:
-        feed, learner.live = spare.feeder[spare.steps_done + number], live
-        # At rates of zero, since an optimiser would magnify the rounding of a small gradient.
-        still = feed._replace(rates=0 * feed.rates)
+    def results(number: int, buffers: State, *, live: bool) -> State:
+        feed, learner.live = trainer.feeder[trainer.steps_done + number], live
+        weights = learner.layout.unpack(trainer.state["weights"].clone())
+        batch = take_batch(trainer.images, trainer.labels, feed.plan)
         with seeded(0, "trial", number), checks.stateless(learner, device):
-            learner.step(state, spare.images, spare.labels, still)
-        weights, gradients = (learner.layout.split(state[n]) for n in learner.vectors[0:3:2])
-        found = weights | {f"the gradient of {name}": part for name, part in gradients.items()}
-        return found | (dict(learner.named_buffers()) if live else state)
+            gradients, _ = learner.differentiate(weights, buffers, *batch, feed.draws)
+        reached = {f"the gradient of {name}": g for name, g in gradients.items() if g is not None}
+        return weights | reached | (dict(learner.named_buffers()) if live else buffers)
 
-    spare.step()  # after which caches have settled
     for number in range(WATCHED_STEPS):
-        before = _copy(state := spare.state | dict(learner.named_buffers()))
-        live = stepped(state, number, live=True)
-        checks.require_same(live, stepped(before, number, live=False))
+        buffers = _copy(dict(learner.named_buffers()))
+        checks.require_same(results(number, {}, live=True), results(number, buffers, live=False))
+    learner.zero_grad()
     return learner
 
 

@@ -45,6 +45,9 @@ class Learner(Problem):
     Any code then works. Otherwise the step depends on its arguments alone, and can be traced.
     """
 
+    plain_images = False
+    """Whether the batch must have the usual layout, as code that calls `view` expects."""
+
     def __init__(
         self,
         network: nn.Module,
@@ -67,7 +70,7 @@ class Learner(Problem):
         kernels = self.layout.kernels().to(weights)
         return vectors | {"kernels": kernels} | buffers
 
-    def _live_gradients(self, weights: State, buffers: State, *batch: Tensor) -> Gradients:
+    def _live_gradients(self, weights: State, *batch: Tensor) -> Gradients:
         own = dict(self.network.named_parameters())
         for name, weight in weights.items():
             own[name].data = weight
@@ -84,6 +87,19 @@ class Learner(Problem):
                 weight.copy_(own[name].detach())
         return {name: own[name].grad for name in weights}, loss
 
+    def differentiate(
+        self, weights: State, state: State, images: Tensor, labels: Tensor, draws: Tensor
+    ) -> Gradients:
+        """At these weights, and updating the state's buffers."""
+        dtype = next(iter(weights.values())).dtype
+        plain = self.plain_images or not self.layout.channels_last
+        batch = (images.contiguous() if plain else images).to(dtype), labels, draws.to(dtype)
+        buffers = {name: tensor for name, tensor in state.items() if "." in name}
+        with self.objective.kernels(images.device):
+            if self.live:
+                return self._live_gradients(weights, *batch)
+            return self.gradients(weights, buffers, *batch)
+
     def update(
         self, state: State, images: Tensor, labels: Tensor, draws: Tensor, rates: Tensor
     ) -> Tensor:
@@ -93,13 +109,7 @@ class Learner(Problem):
         average.lerp_(weights, pull)
         decayed = weights - shrinkage * state["kernels"] * weights
         named = self.layout.unpack(decayed)
-        images = (images if self.layout.channels_last else images.contiguous()).to(weights.dtype)
-        buffers = {name: tensor for name, tensor in state.items() if "." in name}
-        differentiate = self._live_gradients if self.live else self.gradients
-        with self.objective.kernels(images.device):
-            gradients, (_, log) = differentiate(
-                named, buffers, images, labels, draws.to(weights.dtype)
-            )
+        gradients, (_, log) = self.differentiate(named, state, images, labels, draws)
         gradient = self.layout.join(
             torch.zeros_like(named[name]) if g is None else g for name, g in gradients.items()
         )

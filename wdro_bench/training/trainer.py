@@ -49,24 +49,11 @@ class Trainer:
         self.tuned_for = tuned_for or device.type
         prepare_process(config, device)
         self.config, self.data, self.device, self.steps_done = config, data, device, 0
-        classes, image_shape = data.record.classes, data.train_images.shape[1:]
-        if network is None:
-            network = build_model(config.model, classes, image_shape, config.seed)
-        set_norm_decay(network, config.decay("norm_decay"))
+        image_shape = data.train_images.shape[1:]
         self.execution = settle(config, device, math.prod(image_shape[:2]), earlier, threads)
         torch.set_num_threads(self.execution.threads)
-        bfloat16 = self.execution.precision == "bf16"
-        dtype = torch.bfloat16 if bfloat16 else next(network.parameters()).dtype
-        if fast := self.execution.engine == "fast":
-            use_fast_layers(network, dtype, self.tuned_for)
-        with seeded(config.seed, "objective"):
-            objective = build_objective(config.method, classes)
-        if config.has_own_code and config.method.penalty:
-            refuse_autocast(network)
-        optimiser = built_ins("optimiser")[config.optimiser].load()
-        channels_last = fast and not config.has_foreign_model
-        self.learner = Learner(network, objective, channels_last, optimiser, dtype).to(device)
-        self.learner.live = config.has_own_code
+        self.learner = self._new_learner(network)
+        network, objective = self.learner.network, self.learner.objective
         self.state = self.learner.initial_state() | dict(self.learner.named_buffers())
         watched = {"attributes": network, "objective_attributes": objective}
         self.attributes = {
@@ -82,6 +69,36 @@ class Trainer:
         self.step_function: StepFunction = self.learner.step
         self._unread: list[Tensor] = []
 
+    def _new_learner(self, network: nn.Module | None = None) -> Learner:
+        config, classes, fast = (
+            self.config,
+            self.data.record.classes,
+            self.execution.engine == "fast",
+        )
+        if network is None:
+            network = build_model(
+                config.model, classes, self.data.train_images.shape[1:], config.seed
+            )
+        set_norm_decay(network, config.decay("norm_decay"))
+        bfloat16 = self.execution.precision == "bf16"
+        dtype = torch.bfloat16 if bfloat16 else next(network.parameters()).dtype
+        if fast:
+            use_fast_layers(network, dtype, self.tuned_for)
+        with seeded(config.seed, "objective"):
+            objective = build_objective(config.method, classes)
+        if config.has_own_code and config.method.penalty:
+            refuse_autocast(network)
+        optimiser = built_ins("optimiser")[config.optimiser].load()
+        channels_last = fast and not isinstance(network, torch.jit.ScriptModule)
+        learner = Learner(network, objective, channels_last, optimiser, dtype).to(self.device)
+        learner.live = learner.plain_images = config.has_own_code
+        return learner
+
+    def spare_learner(self) -> Learner:
+        """As this one is now, for trials that may change it."""
+        self._load_modules(spare := self._new_learner(), self._saved(["weights"]))
+        return spare
+
     @full_float32()
     def step(self) -> None:
         """Queue one step. On CUDA this does not wait for the device."""
@@ -92,7 +109,9 @@ class Trainer:
             self._unread.append(self.step_function(self.state, self.images, self.labels, feed))
         self.steps_done += 1
         if self._unsaved is None:
-            self._unsaved = self.watched_from_now()
+            self._unsaved = [
+                Attributes(one.module, self.device) for one in self.attributes.values()
+            ]
 
     def read_log(self) -> list[list[float]]:
         """`TRAINING_COLUMNS` for each step since the last call. Waits for the device."""
@@ -125,6 +144,7 @@ class Trainer:
         _, height, width, channels = self.images.shape
         return (
             {"step": self.steps_done, "image_size": [height, width], "channels": channels}
+            | {"frozen_in_training": sorted(frozen_weights(network).keys() & groups[vectors[0]])}
             | {key: watched.saved() for key, watched in self.attributes.items()}
             | {group: {n: _plain(t) for n, t in named.items()} for group, named in groups.items()}
         )
@@ -138,23 +158,22 @@ class Trainer:
                 f"it keeps state in {changed[0]}, which its checkpoint in format 1 does not hold. "
                 "Delete the run's folder to train it again."
             )
-        late = frozen_weights(self.learner.network).keys() & self.learner.layout.shapes.keys()
-        return self._saved(self.learner.vectors) | {"frozen_in_training": sorted(late)}
+        return self._saved(self.learner.vectors)
 
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self.steps_done, objective = saved["step"], self.learner.objective
-        load_network(self.learner.network, saved, "weights", self.device)
+    def _load_modules(self, learner: Learner, saved: dict[str, Any]) -> None:
+        objective = learner.objective
+        load_network(learner.network, saved, "weights", self.device)
         load_tensors(objective, frozen_weights(objective) | saved["objective"], self.device)
         restore(objective, saved.get("objective_attributes", {}), self.device)
-        self._unsaved = [] if "frozen" in saved else None
         for name in saved.get("frozen_in_training", []):
-            self.learner.network.get_parameter(name).requires_grad_(False)
+            learner.network.get_parameter(name).requires_grad_(False)
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.steps_done, self._unsaved = saved["step"], [] if "frozen" in saved else None
+        self._load_modules(self.learner, saved)
         self.state |= dict(self.learner.named_buffers())
         for name in self.learner.vectors:
             self.state[name].copy_(self.learner.layout.pack(saved[name]))
-
-    def watched_from_now(self) -> list[Attributes]:
-        return [Attributes(watched.module, self.device) for watched in self.attributes.values()]
 
 
 def _plain(tensor: Tensor) -> Tensor:
