@@ -82,7 +82,9 @@ def test_data_and_theory_commands(cli, line, monkeypatch, tmp_path):
 
 def test_the_benchmark_times_both_engines_beside_stock_pytorch(cli):
     small = tiny.words("steps=100000", "compile=false", "engine=fast,reference", "method=wdro")
-    status, out, _ = cli("bench", *small, "--baselines", "--seconds", "0.1")
+    small = [word for word in small if not word.startswith("dataset")]
+    status, out, _ = cli("bench", *small, "--baselines", "--seconds", "0.1", "--pixels", "12")
+    assert "shapes at 12 pixels" in out
     timed = re.findall(r"^wdro +(\D+?) +(?:bf16|fp32) +([\d.]+)", out, re.MULTILINE)
     assert status == 0
     assert [name for name, _ in timed] == [

@@ -1,5 +1,6 @@
 """The measurements behind `wdro-bench bench`. Each belongs in a process of its own."""
 
+import io
 import signal
 import sys
 import tempfile
@@ -8,17 +9,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 import torch
 
 from wdro_bench.bench.stock import stock_step
 from wdro_bench.config.schema import RunConfig
-from wdro_bench.data import load
+from wdro_bench.data import Source, load
 from wdro_bench.data.augment import to_input
-from wdro_bench.errors import RunError
+from wdro_bench.errors import RunError, UserError
 from wdro_bench.evaluation.evaluator import Evaluator
+from wdro_bench.files import replace_file, user_cache
 from wdro_bench.hardware import full_float32, prepare_process, wait_for
 from wdro_bench.launch.plan import plan
+from wdro_bench.launch.preflight import check_jobs
 from wdro_bench.launch.worker import Worker
 from wdro_bench.models.build import build_model
 from wdro_bench.objective.ascent import loss_gradient
@@ -44,6 +48,26 @@ def _peak_bytes(device: torch.device) -> int:
 
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def resized_shapes(side: int) -> list[str]:
+    """The words for some of the built-in images at another size."""
+    if not 8 <= side <= 512:
+        raise UserError(f"--pixels {side}: must be from 8 to 512")
+    if not (path := user_cache() / f"shapes at {side} pixels.npz").exists():
+        data, arrays = load(Source("shapes")), {}
+        nearest = np.arange(side) * data.train_images.shape[1] // side
+        for part, count in ("train", 1000), ("test", 200):
+            arrays[f"x_{part}"] = getattr(data, f"{part}_images")[:count, nearest][:, :, nearest]
+            arrays[f"y_{part}"] = getattr(data, f"{part}_labels")[:count]
+        np.savez_compressed(content := io.BytesIO(), **arrays)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, content.getvalue())
+    return ["dataset=own", f"dataset.path={path}"]
+
+
+def check(configs: list[RunConfig]) -> None:
+    check_jobs(plan(configs))
 
 
 def time_training(config: RunConfig, device: str, runs: int, seconds: float) -> Timing:

@@ -1,12 +1,13 @@
 """Measure training and evaluation speed on this machine, and project the time of `make tables`.
 
-It trains real runs for a few seconds each, on the built-in images, and keeps nothing.
+It trains real runs for a few seconds each, on the built-in images, and keeps no run.
 Time only on a quiet machine.
 
 examples:
   wdro-bench bench
   wdro-bench bench method=erm,wdro --baselines
   wdro-bench bench model=wrn16_1 batch_size=256 engine=fast
+  wdro-bench bench model=timm model.name=convnext_atto method=erm,wdro engine=fast --pixels 64
 """
 
 import argparse
@@ -27,6 +28,7 @@ ROW = "{:<12} {:<22} {:<15} {:>9} {:>9} {:>9}"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
     parser.add_argument("--seconds", type=float, default=6, help="to time each row for (6)")
+    parser.add_argument("--pixels", type=int, help="the images' side, in place of 32")
     parser.add_argument(
         "--baselines", action="store_true", help="also time stock PyTorch, plain and tuned"
     )
@@ -44,20 +46,20 @@ def run(args: argparse.Namespace) -> int:
     from wdro_bench.config.compose import compose_runs
     from wdro_bench.hardware import hardware_name
     from wdro_bench.launch.devices import choose_devices, runs_at_once
-    from wdro_bench.launch.plan import plan
-    from wdro_bench.launch.preflight import check_jobs
 
     # The reference engine takes no precision or compile setting.
     fast_only = any(word.startswith(("precision=", "compile=")) for word in args.settings)
-    words = [*DEFAULTS, *["engine=fast"] * fast_only, *args.settings]
+    data = timing.resized_shapes(args.pixels) if args.pixels is not None else []
+    words = [*DEFAULTS, *data, *["engine=fast"] * fast_only, *args.settings]
     configs = compose_runs(words, args.config_dir)
-    check_jobs(plan(configs))
+    apart(timing.check, configs)
     device = choose_devices(configs[0].device, configs[0].gpu.devices)[0]
     name, threads = hardware_name(torch.device(device)), torch.get_num_threads()
     print(f"{name} ({device}, {threads} threads), torch {torch.__version__}")
     groups: dict[str, list[RunConfig]] = {}
     for config in configs:
-        title = f"{config.model.name}, batch {config.batch_size}, {config.dataset.name}"
+        images = config.dataset.path.stem if config.dataset.path else config.dataset.name
+        title = f"{config.model.name}, batch {config.batch_size}, {images}"
         groups.setdefault(title, []).append(config)
     for title, group in groups.items():
         print(f"\n{title}\n" + ROW.format("method", "engine", "", "ms/step", "start s", "peak MiB"))
@@ -78,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
             rates = apart(timing.time_evaluation, group[0], device, plain, args.seconds)
             who = "A plain loop" if plain else "Evaluation"
             print(f"{who}: {rates[0]:,.0f} images/s; with gradient norms {rates[1]:,.0f} images/s")
-        if title.startswith("wrn28_2, batch 64,"):
+        if title.startswith("wrn28_2, batch 64,") and not group[0].dataset.path:
             _project(paces, *rates)
     return 0
 

@@ -31,21 +31,18 @@ def graphed(
 
     cuDNN's search and cuBLAS's workspace cannot be captured, so `warm_up` first does the same work.
     """
-    fixed = [tensor.clone() for tensor in inputs]
+    fixed, device = [tensor.clone() for tensor in inputs], inputs[0].device
     for _ in range(WARM_UP_STEPS):
         warm_up()
-    with never_waiting(fixed[0].device):  # found out now, it leaves no broken capture behind
+    graph, default = torch.cuda.CUDAGraph(), torch.cuda.default_generators[device.index]
+    with never_waiting(device):  # found out now, it leaves no broken capture behind
         warm_up()
-    graph, default = (
-        torch.cuda.CUDAGraph(),
-        torch.cuda.default_generators[torch.cuda.current_device()],
-    )
     # A graph reads its seed from its generator's memory, so graphs side by side need one each.
     shared, own = default.graphsafe_get_state(), default.clone_state()
     default.graphsafe_set_state(own)
-    # cuBLAS keeps a workspace per stream. Graphs captured on one stream would share it, and
-    # then race when replayed side by side.
     try:
+        # cuBLAS keeps a workspace per stream. Graphs captured on one stream would share it, and
+        # then race when replayed side by side.
         with _no_collection(), torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
             outputs = function(*fixed)
     finally:
