@@ -60,6 +60,35 @@ def test_convolution(dtype, batch, inputs, outputs, height, width, size, stride,
     assert_as_stock(layer, torch.randn(batch, inputs, max(height, size), max(width, size)), dtype)
 
 
+def pairs(*values):
+    return st.tuples(*[st.sampled_from(values)] * 2)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@settings(max_examples=120)
+@given(
+    st.integers(1, 4),
+    # Inputs, outputs and groups: depthwise, with a multiplier, grouped, and wide enough for rows.
+    st.sampled_from([(3, 3, 3), (8, 8, 8), (17, 17, 17), (4, 8, 4), (6, 4, 2), (64, 9, 1)]),
+    pairs(0, 1, 4, 9),
+    pairs(1, 2, 3, 5, 7) | st.just((1, 1)),
+    pairs(1, 2, 3) | st.just((1, 1)),
+    pairs(0, 1, 3) | st.just((0, 0)),
+    pairs(1, 2, 3) | st.just((1, 1)),
+    st.booleans(),
+)
+@example(4, (64, 9, 1), (0, 0), (3, 3), (1, 2), (1, 1), (1, 1), False)  # garbage in bfloat16
+@example(4, (6, 4, 2), (0, 0), (3, 1), (2, 2), (1, 1), (1, 6), False)  # and a crash
+def test_any_convolution(dtype, batch, widths, spare, size, stride, padding, dilation, bias):
+    if dtype == torch.bfloat16 and not has_bfloat16(torch.device("cpu")):
+        pytest.skip("this CPU has no bfloat16")
+    torch.manual_seed(0)
+    layer = nn.Conv2d(*widths[:2], size, stride, padding, dilation, widths[2], bias)
+    axes = zip(spare, size, padding, dilation, strict=True)
+    shape = [more + max(1, d * (k - 1) + 1 - 2 * p) for more, k, p, d in axes]
+    assert_as_stock(layer, torch.randn(batch, widths[0], *shape), dtype)
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 @settings(max_examples=60)
 @given(st.integers(4, 9), channels, sides, sides, st.sampled_from([0, 0.1, 1]))

@@ -25,25 +25,51 @@ REPLACED: dict[Any, Callable[..., Any]] = {
     F.dropout: Layers.dropout,
     norm_and_activate: Layers.norm_and_activate,
 }
+VIEWS: dict[Any, Callable[..., Tensor]] = {
+    Tensor.view: Tensor.reshape,
+    Tensor.view_as: Tensor.reshape_as,
+}
+"""Our convolutions give channels last, of which fewer shapes are views."""
+LAYOUT = "the fast layers give channels last, so call .contiguous() before {}"
 
 
-def _is_checkpointed() -> bool:
-    """Such a part is run again in the backward pass, without us, and must then save the same."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+def _is_left_alone() -> bool:
+    """A checkpointed part is run again without us, and must then save and draw the same."""
+    return (
+        torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+        or not torch._C._is_fwd_grad_enabled()  # in a `Function`, as a reentrant checkpoint is
+        or torch._C._are_functorch_transforms_active()
+    )
 
 
 class _Replacing(TorchFunctionMode):
     def __init__(self, dtype: torch.dtype | None, tuned_for: str | None, inputs: list[Tensor]):
         edges = (torch.autograd.graph.get_gradient_edge(x) for x in inputs if x.requires_grad)
         self.layers = Layers(dtype, tuned_for, frozenset(edge.node for edge in edges), self)
+        self.copied: list[tuple[Tensor, int]] = []
+        """Both sides of each view that had to be a copy, with their versions."""
+
+    def _view(self, function: Any, x: Tensor, *shape: Any) -> Tensor:
+        y = VIEWS[function](x, *shape)
+        if y._base is None and not (x.is_inference() or y.is_inference()):
+            self.copied += [(x, x._version), (y, y._version)]
+        return y
+
+    def refuse_lost_writes(self) -> None:
+        copied, self.copied = self.copied, []
+        if any(tensor._version != version for tensor, version in copied):
+            raise RuntimeError(LAYOUT.format("a .view() of which either side is changed in place"))
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, found = kwargs or {}, None
-        if function is Tensor.view:
-            found = self.layers.view(*args, **kwargs)
-        elif (fast := REPLACED.get(function)) and args and not _is_checkpointed():
+        if function in VIEWS and len(args) > 1 and not isinstance(args[1], torch.dtype):
+            found = self._view(function, *args)
+        elif function in (Tensor.as_strided, torch.as_strided) and args:
+            if not args[0].is_contiguous():
+                raise RuntimeError(LAYOUT.format("as_strided"))
+        elif (fast := REPLACED.get(function)) and args and not _is_left_alone():
             x = args[0]
             if x.dtype in (torch.float32, torch.float64) and not under_autocast(x.device):
                 found = fast(self.layers, *args, **kwargs)
@@ -86,8 +112,11 @@ class FastForward:
         dtype = self.dtype or (torch.bfloat16 if has_bfloat16(inputs[0].device) else None)
         differentiated = inputs if torch.is_grad_enabled() else []
         # A model that is being tested may still be differentiated, but is never rounded.
-        with _Replacing(dtype if model.training else None, self.tuned_for, differentiated):
-            return forward(*map(_with_plain_gradient, args), **kwargs)
+        replacing = _Replacing(dtype if model.training else None, self.tuned_for, differentiated)
+        with replacing:
+            output = forward(*map(_with_plain_gradient, args), **kwargs)
+        replacing.refuse_lost_writes()
+        return output
 
 
 def use_fast_layers(

@@ -38,7 +38,8 @@ def _pair(value: Any) -> tuple[int, ...]:
 
 
 def _dense(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
-    return apply_layer(x.reshape(-1, x.shape[-1]), weight, Dense(dtype)).view(*x.shape[:-1], -1)
+    rows = apply_layer(x.reshape(-1, x.shape[-1]), weight, Dense(dtype))
+    return rows.view(*x.shape[:-1], len(weight))
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class Layers:
         dilation: Any = 1,
         groups: int = 1,
     ) -> Tensor | None:
-        stride, dilation = _pair(stride), _pair(dilation)
+        stride, axes = _pair(stride), zip(_pair(dilation), weight.shape[2:], strict=False)
+        dilation = tuple(d if k > 1 else 1 for d, k in axes)  # an idle one can crash oneDNN
         padding = 0 if padding == "valid" else padding
         if isinstance(padding, str):
             spans = [d * (k - 1) for d, k in zip(dilation, weight.shape[2:], strict=True)]
@@ -97,6 +99,8 @@ class Layers:
         else:
             if tuned_for == "cpu" and weight.shape[1] == 1 < groups:
                 dtype = input.dtype  # oneDNN's depthwise bfloat16 is no faster, or far slower
+            if tuned_for == "cpu" and stride[0] != stride[1]:
+                dtype = input.dtype  # where its bfloat16 leaves parts of a gradient unwritten
             shape = stride, _pair(padding), dilation, groups
             y = apply_layer(input, weight, Convolution(*shape, dtype, tuned_for))
         return y if bias is None else y + channelwise(bias)
@@ -171,7 +175,3 @@ class Layers:
             return None
         mask = F.dropout(input.new_ones(input.shape), p)
         return input.mul_(mask) if inplace else input * mask
-
-    def view(self, input: Tensor, *shape: Any, **options: Any) -> Tensor | None:
-        """Our convolutions give channels last, of which fewer shapes are views."""
-        return None if options or isinstance(shape[0], torch.dtype) else input.reshape(*shape)

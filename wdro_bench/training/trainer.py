@@ -15,8 +15,9 @@ from wdro_bench.data import Dataset
 from wdro_bench.data.subsets import split_of
 from wdro_bench.errors import RunError
 from wdro_bench.fast import use_fast_layers
+from wdro_bench.faults import is_device_fault, is_out_of_memory
 from wdro_bench.hardware import full_float32, prepare_process
-from wdro_bench.models.build import build_model
+from wdro_bench.models.build import build_model, fixed_images
 from wdro_bench.models.layers import set_norm_decay
 from wdro_bench.objective.build import build_objective
 from wdro_bench.objective.derivatives import refuse_autocast
@@ -52,6 +53,8 @@ class Trainer:
         image_shape = data.train_images.shape[1:]
         self.execution = settle(config, device, math.prod(image_shape[:2]), earlier, threads)
         torch.set_num_threads(self.execution.threads)
+        if config.has_foreign_model and earlier is None and network is None:
+            self._settle_engine()
         self.learner = self._new_learner(network)
         network, objective = self.learner.network, self.learner.objective
         self.state = self.learner.initial_state() | dict(self.learner.named_buffers())
@@ -68,6 +71,31 @@ class Trainer:
         self.feeder = Feeder(config, subset, image_shape, self.learner, device)
         self.step_function: StepFunction = self.learner.step
         self._unread: list[Tensor] = []
+
+    def _settle_engine(self) -> None:
+        """Stock PyTorch for a model that runs only there, as one that relies on the layout does."""
+        chosen = self.execution
+        if chosen.engine == "fast" and not self._takes_a_step():
+            stock = {"engine": "reference", "precision": "fp32", "compiled": False}
+            self.execution = chosen.model_copy(update=stock)
+            if not self._takes_a_step():  # the trial is at fault, or the real step will say what is
+                self.execution = chosen
+
+    def _takes_a_step(self) -> bool:
+        learner = self._new_learner()
+        images = fixed_images(self.data.train_images.shape[1:]).to(self.device)
+        labels = torch.zeros(len(images), dtype=torch.long, device=self.device)
+        weights = learner.layout.unpack(
+            learner.layout.pack(dict(learner.network.named_parameters()))
+        )
+        try:
+            with seeded(0, "trial"):
+                learner.differentiate(weights, {}, images, labels, learner.objective.draw(images))
+        except Exception as error:  # the user's code can raise anything
+            if is_out_of_memory(error) or is_device_fault(error):
+                raise
+            return False
+        return True
 
     def _new_learner(self, network: nn.Module | None = None) -> Learner:
         config, classes, fast = (
