@@ -92,7 +92,7 @@ def test_it_follows_what_the_loop_changes(interpreted, change, compilations):
         ("tensor_attribute", "freeze network.seen"),
         ("numpy_noise", "drawn from NumPy"),
         ("branching_on_data", "branch on it"),
-        ("late_phase", "keep changing"),
+        ("late_phase", "freeze network.calls"),
     ],
 )
 def test_what_cannot_be_compiled_is_said_once_and_still_trains(interpreted, name, said):

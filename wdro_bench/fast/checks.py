@@ -8,10 +8,12 @@ import pickle
 import random
 import warnings
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from wdro_bench.attributes import Attributes
 from wdro_bench.errors import RunError
@@ -38,6 +40,33 @@ def stateless(module: nn.Module, device: torch.device) -> Iterator[None]:
         raise RunError(f"it would freeze {name.lstrip('.')}, which changes from step to step")
     for name in (name for name, state in generators().items() if state != before[name]):
         raise RunError(f"it would freeze the random numbers that are drawn from {name}")
+
+
+class OneStream(TorchDispatchMode):
+    """Raises at a draw that does not follow the last one. A graph neither rewinds nor reseeds."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+        self.last = self._state()
+
+    def _state(self) -> Tensor:
+        on_gpu = self.device.type == "cuda"
+        return torch.cuda.get_rng_state(self.device) if on_gpu else torch.get_rng_state()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()):
+            return func(*args, **kwargs)
+        before, result, after = self._state(), func(*args, **kwargs), self._state()
+        if before.equal(after):
+            if kwargs.get("generator") is not None:
+                raise RunError("it would lose track of a torch.Generator of the code's own")
+        elif before.equal(self.last):
+            self.last = after
+        else:
+            raise RunError("it would not repeat random numbers, as checkpointing or a seed does")
+        return result
 
 
 @contextlib.contextmanager

@@ -3,8 +3,11 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from enum import Enum
+from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,9 +18,10 @@ from wdro_bench.fast.gradients import Problem
 from wdro_bench.fast.interception import unrounded
 from wdro_bench.faults import first_line, is_device_fault, is_out_of_memory
 from wdro_bench.objective import Loss, Objective
+from wdro_bench.objective.derivatives import under_autocast
 from wdro_bench.objective.substitution import named_tensors, substituted, unwrapped
 
-WATCHED_CALLS, MOST_KINDS = 2, 8
+WATCHED_CALLS, MOST_KINDS, DEEPEST = 2, 8, 3
 UNWATCHED = MACHINERY | {"_compiled_call_impl"}
 
 
@@ -66,7 +70,8 @@ class _CompiledObjective:
         if kind in self.functions:
             return _through(model, inner, self.functions[kind], batch)
         with contextlib.ExitStack() as watch:
-            if calls == WATCHED_CALLS:  # the first call may fill caches
+            # The first call may fill caches. The last kind is watched to name what keeps changing.
+            if calls == WATCHED_CALLS or len(self.calls) == MOST_KINDS:
                 watch.enter_context(checks.stateless(problem, images.device))
             loss = self.objective(model, *batch)
             with self._giving_up():
@@ -87,14 +92,34 @@ class _CompiledObjective:
 def _kind(problem: Problem, batch: tuple[Tensor, ...]) -> Any:
     """What a graph holds still and a training loop may change. It is read at every step."""
     kind: list[Any] = [(x.shape, x.stride(), x.dtype, x.device) for x in batch]
+    device = batch[0].device
+    kind.append(under_autocast(device) and torch.get_autocast_dtype(device.type))
     for part in problem.modules():
         values = vars(part)
-        kind += [v for n in values.keys() - UNWATCHED if type(v := values[n]) in SCALARS]
-        kind += [id(t) for t in values.values() if type(t) is Tensor]
+        held = (values[name] for name in values.keys() - UNWATCHED)
+        kind += [v if type(v) in SCALARS else _summary(v, DEEPEST) for v in held]
         kind += [*part._forward_hooks, *part._forward_pre_hooks, type(part)]
+        kind += [*part._backward_hooks, *part._backward_pre_hooks]
         own = (*part._parameters.values(), *part._buffers.values())
-        kind += [(t.data_ptr(), t.requires_grad) for t in own if t is not None]
+        kind += [(id(t), t.data_ptr(), t.requires_grad) for t in own if t is not None]
     return tuple(kind)
+
+
+def _summary(value: Any, depth: int) -> Any:
+    """Hashable, and different once the value has been changed."""
+    if type(value) in SCALARS or isinstance(value, np.generic | Enum | FunctionType | torch.dtype):
+        return value
+    if isinstance(value, Tensor):
+        return id(value), value.is_inference() or value._version
+    if isinstance(value, np.ndarray):
+        return hash(value.tobytes())
+    if not depth or isinstance(value, nn.Module):
+        return None
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    elif not isinstance(value, list | tuple | set):
+        value = getattr(value, "__dict__", {}).values()
+    return tuple([v if type(v) in SCALARS else _summary(v, depth - 1) for v in value])
 
 
 def _through(model: nn.Module, inner: nn.Module, function: Any, batch: tuple[Tensor, ...]) -> Loss:
@@ -111,12 +136,18 @@ def _through(model: nn.Module, inner: nn.Module, function: Any, batch: tuple[Ten
 @contextlib.contextmanager
 def _leaving_no_trace(problem: Problem, device: torch.device) -> Iterator[None]:
     buffers = {name: buffer.clone() for name, buffer in problem.named_buffers()}
-    with torch.random.fork_rng([device] * (device.type == "cuda")), substituted(problem, buffers):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng([device] * (device.type == "cuda")))
+        stack.enter_context(substituted(problem, buffers))
+        for weight in problem.parameters():  # which a forward pass may constrain in place
+            stack.callback(weight.data.copy_, weight.detach().to("cpu", copy=True))
         yield
 
 
 def _compiled(problem: Problem, batch: tuple[Tensor, ...]) -> Callable[..., Loss]:
     device, objective = batch[0].device, problem.objective
+    if any(weight.requires_grad for weight in objective.parameters()):
+        raise RuntimeError("the objective has weights of its own, which would get no gradient")
     trained = {n: p for n, p in problem.network.named_parameters() if p.requires_grad}
     others = [name for name, tensor in named_tensors(problem).items() if not tensor.requires_grad]
     orders = {name: weight.dim_order() for name, weight in trained.items()}
@@ -146,7 +177,7 @@ def _compiled(problem: Problem, batch: tuple[Tensor, ...]) -> Callable[..., Loss
         with _leaving_no_trace(problem, device):
             return function(*batch, *arguments())[1]
 
-    with _leaving_no_trace(problem, device), objective.kernels(device):
+    with _leaving_no_trace(problem, device), objective.kernels(device), checks.OneStream(device):
         total = objective(problem.network, *batch).total
         live = torch.autograd.grad(total, [*trained.values()], allow_unused=True)
     uncompiled = gradient(pure)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from wdro_bench.attributes import MACHINERY, Attributes
+from wdro_bench.attributes import MACHINERY, Attributes, is_own, same
 from wdro_bench.data.augment import take_batch
 from wdro_bench.errors import RunError
 from wdro_bench.fast import checks, compiler
@@ -81,14 +81,24 @@ def _traceable(trainer: Trainer) -> Learner:
         feed, learner.live = trainer.feeder[trainer.steps_done + number], live
         weights = learner.layout.unpack(trainer.state["weights"].clone())
         batch = take_batch(trainer.images, trainer.labels, feed.plan)
-        with seeded(0, "trial", number), checks.stateless(learner, device):
+        with (
+            seeded(0, "trial", number),
+            checks.stateless(learner, device),
+            checks.OneStream(device),
+        ):
             gradients, _ = learner.differentiate(weights, buffers, *batch, feed.draws)
         reached = {f"the gradient of {name}": g for name, g in gradients.items() if g is not None}
         return weights | reached | (dict(learner.named_buffers()) if live else buffers)
 
+    def frozen() -> list[Tensor]:
+        return [p.to("cpu", copy=True) for p in learner.parameters() if not p.requires_grad]
+
+    before = frozen()
     for number in range(WATCHED_STEPS):
         buffers = _copy(dict(learner.named_buffers()))
         checks.require_same(results(number, {}, live=True), results(number, buffers, live=False))
+    if not same(before, frozen()):
+        raise RunError("it would not save a frozen weight that changes. Keep that in a buffer")
     learner.zero_grad()
     return learner
 
@@ -117,12 +127,21 @@ def _constants(module: nn.Module) -> dict[str, object]:
     return {name: value for name, value in vars(module).items() if name not in apart}
 
 
+def _has_closures(learner: Learner) -> bool:
+    """Hooks and local classes can hold what a seed or a setting made, out of the attributes."""
+    parts = [*learner.modules()]
+    hooks = [h for p in parts for h in (*p._forward_hooks.values(), *p._forward_pre_hooks.values())]
+    local = any("<locals>" in type(part).__qualname__ for part in parts)
+    return local or any(is_own(getattr(hook, "func", hook).__module__) for hook in hooks)
+
+
 def compiled_step(learner: Learner, trainer: Trainer, example: Example) -> StepFunction:
     """Runs of one kind share a compilation, or its failure. The state stays as it is."""
     (images, labels, feed), own = example, trainer.config.has_own_code
     kind = _kind(learner, [images, labels, *feed, *trainer.state.values()], trainer.tuned_for)
     if own:  # whose attributes may hold anything
-        kind += Attributes(learner, trainer.device).digest()
+        kind += Attributes(learner, trainer.device).digest() + repr(trainer.config.model)
+        kind += repr(trainer.config) if _has_closures(learner) else ""
     try:
         if isinstance(step := _known.get(kind), str):
             raise RunError(step)
