@@ -14,7 +14,7 @@ from tests import tiny
 from tests.fast.test_own_loop import assert_as_stock
 from tests.models.test_own_models import words
 from wdro_bench.fast import compile_objective, use_fast_layers
-from wdro_bench.objective import Objective, SquaredGradient
+from wdro_bench.objective import Objective, Perturbation, SquaredGradient
 
 
 class Net(nn.Module):
@@ -134,6 +134,21 @@ def test_seeds_do_not_share_what_a_hook_holds(cli, interpreted):
     for seed in 1, 2:
         assert "without" not in train(cli, "hook_from_the_seed", "compile=true", f"seed={seed}")
     assert len(acceleration._known) == len(tiny.folders()) == 2
+
+
+class Shuffle(Perturbation):
+    def draw(self, rng, shape):
+        return rng.permutation(shape[0])
+
+    def forward(self, model, images, targets, draws):
+        if len(images) == 8 and draws.max() >= 8:
+            pytest.fail("on a GPU, this index would end the process")
+        return (images + images[draws.long()]) / 2, targets
+
+
+def test_draws_that_index_the_batch_are_checked_whole(cli, interpreted):
+    own = f"method.perturbation={{_target_:{__name__}.Shuffle}}", "batch_size=16", "compile=true"
+    assert "without" not in train(cli, "hook_from_the_seed", "method=erm", *own)
 
 
 class Scaled(nn.Module):

@@ -195,6 +195,9 @@ def _verify(step: StepFunction, learner: Learner, state: State, example: Example
             checks.require_close(found[what], uncompiled, exact[what], what)
 
     parts = [count for count in range(size, 1, -1) if size % count == 0]
+    ours = type(learner.objective.perturbation).__module__.startswith("wdro_bench.")
+    if feed.draws.numel() and not ours:  # they may index the batch, and a GPU dies of a bad index
+        parts = [size]
     with contextlib.suppress(Exception):
         return compare(min(count for count in parts if count >= min(size, max(8, size / 4))))
     for count in parts:
