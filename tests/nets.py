@@ -242,3 +242,9 @@ def initialised_from_data():
     net = _Net(run, body=_with_head(_stem()))
     net.ready = False
     return net
+
+
+def counting_hook():
+    calls, net = [], _with_head(_stem())
+    net.register_forward_pre_hook(lambda _, x: calls.append(1) or x[0] * (1 + (len(calls) > 500)))
+    return net

@@ -17,6 +17,7 @@ UNSAFE = {
     "numpy_noise": "drawn from NumPy",
     "tensor_attribute": "freeze network.seen",
     "initialised_from_data": "freeze network.ready",
+    "counting_hook": "freeze a variable of Sequential or of its hook",
     "late_phase": "freeze network.calls",
     "masked_gradient_and_squeeze": "change the gradient of stem.weight",
     "weights_held_in_a_closure": "change the gradient of stem.weight",

@@ -107,6 +107,22 @@ def test_what_cannot_be_compiled_is_said_once_and_still_trains(interpreted, name
     torch.testing.assert_close(*found, rtol=2e-3, atol=2e-4)
 
 
+WEIGHT = 1
+
+
+class Scaled(torch.nn.Module):
+    def forward(self, x):
+        return WEIGHT * x
+
+
+def test_it_follows_a_global_variable(interpreted):
+    def build():
+        globals()["WEIGHT"] = 1
+        return nets.tied_weights().append(Scaled())
+
+    assert_as_stock(build, 2, between=lambda *_: globals().update(WEIGHT=0.5))
+
+
 def one_process():
     rank = int(sys.argv[1])
     torch.distributed.init_process_group("gloo", "file://" + sys.argv[2], rank=rank, world_size=2)

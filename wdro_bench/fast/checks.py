@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from wdro_bench.attributes import Attributes
 from wdro_bench.errors import RunError
+from wdro_bench.fast.summaries import surroundings
 
 # A compiled gradient may be this many times as far from float32's as the uncompiled one is, plus
 # this share of its length: rounding flips a few activations, or the signs of an attack.
@@ -35,9 +36,12 @@ def stateless(module: nn.Module, device: torch.device) -> Iterator[None]:
         return {"Python": random.getstate(), "NumPy": numpy, "torch on the CPU": on_host}
 
     attributes, before = Attributes(module, device), generators()
+    around = {part: surroundings(part) for part in module.modules()}
     yield
     for name in attributes.changed():
         raise RunError(f"it would freeze {name.lstrip('.')}, which changes from step to step")
+    for part in (part for part in around if surroundings(part) != around[part]):
+        raise RunError(f"it would freeze a variable of {type(part).__name__} or of its hook")
     for name in (name for name, state in generators().items() if state != before[name]):
         raise RunError(f"it would freeze the random numbers that are drawn from {name}")
 

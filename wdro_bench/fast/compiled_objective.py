@@ -3,11 +3,8 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from enum import Enum
-from types import FunctionType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,12 +13,13 @@ from wdro_bench.fast import checks, compiler
 from wdro_bench.fast.cuda_graph import graphed
 from wdro_bench.fast.gradients import Problem
 from wdro_bench.fast.interception import unrounded
+from wdro_bench.fast.summaries import summary, surroundings
 from wdro_bench.faults import first_line, is_device_fault, is_out_of_memory
 from wdro_bench.objective import Loss, Objective
 from wdro_bench.objective.derivatives import under_autocast
 from wdro_bench.objective.substitution import named_tensors, substituted, unwrapped
 
-WATCHED_CALLS, MOST_KINDS, DEEPEST = 2, 8, 3
+WATCHED_CALLS, MOST_KINDS = 2, 8
 UNWATCHED = MACHINERY | {"_compiled_call_impl"}
 
 
@@ -97,29 +95,11 @@ def _kind(problem: Problem, batch: tuple[Tensor, ...]) -> Any:
     for part in problem.modules():
         values = vars(part)
         held = (values[name] for name in values.keys() - UNWATCHED)
-        kind += [v if type(v) in SCALARS else _summary(v, DEEPEST) for v in held]
-        kind += [*part._forward_hooks, *part._forward_pre_hooks, type(part)]
-        kind += [*part._backward_hooks, *part._backward_pre_hooks]
+        kind += [v if type(v) in SCALARS else summary(v) for v in held]
+        kind += [type(part), *surroundings(part)]
         own = (*part._parameters.values(), *part._buffers.values())
         kind += [(id(t), t.data_ptr(), t.requires_grad) for t in own if t is not None]
     return tuple(kind)
-
-
-def _summary(value: Any, depth: int) -> Any:
-    """Hashable, and different once the value has been changed."""
-    if type(value) in SCALARS or isinstance(value, np.generic | Enum | FunctionType | torch.dtype):
-        return value
-    if isinstance(value, Tensor):
-        return id(value), value.is_inference() or value._version
-    if isinstance(value, np.ndarray):
-        return hash(value.tobytes())
-    if not depth or isinstance(value, nn.Module):
-        return None
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    elif not isinstance(value, list | tuple | set):
-        value = getattr(value, "__dict__", {}).values()
-    return tuple([v if type(v) in SCALARS else _summary(v, depth - 1) for v in value])
 
 
 def _through(model: nn.Module, inner: nn.Module, function: Any, batch: tuple[Tensor, ...]) -> Loss:
