@@ -10,9 +10,11 @@ import torch.nn.functional as F
 import wdro_bench
 from tests import tiny
 from wdro_bench.config.compose import compose_runs
+from wdro_bench.data import load
 from wdro_bench.evaluation.evaluator import Evaluator
 from wdro_bench.launch.plan import plan
 from wdro_bench.models.build import build_model
+from wdro_bench.training.trainer import Trainer
 
 
 def built(*words, shape=(32, 32, 3)):
@@ -106,3 +108,24 @@ def test_mistakes_are_named(cli, typed, said):
     pytest.importorskip("timm")
     status, _, err = cli("train", *tiny.words(*typed.split()))
     assert status == 2 and said in err and not tiny.folders()
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "precision"),
+    [
+        ("mobilenetv2_035", [], "fp32"),
+        ("mobilenetv2_035", ["method=erm"], "bf16"),
+        ("mobilenetv2_035", ["precision=bf16"], "bf16"),
+        ("test_resnet", [], "bf16"),
+    ],
+)
+def test_a_network_whose_penalised_gradient_rounding_spoils_stays_in_float32(
+    name, typed, precision, monkeypatch
+):
+    pytest.importorskip("timm")
+    monkeypatch.setattr("wdro_bench.training.engine.has_bfloat16", lambda _: True)
+    words = "dataset=shapes", "batch_size=16", "model=timm", f"model.name={name}"
+    (config,) = compose_runs([*words, *typed])
+    trainer = Trainer(config, load(config.source), torch.device("cpu"))
+    assert trainer.execution.precision == precision
+    assert ("float32" in trainer.caveat) == (precision == "fp32")

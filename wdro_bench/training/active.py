@@ -82,8 +82,8 @@ class ActiveRun:
         where = f"{how.hardware}, {how.threads} threads" if how.device == "cpu" else how.hardware
         compiling = ", compiling first (up to a few minutes, once)" if how.compiled else ""
         self._say(f"Training on {how.device} ({where}): {how.engine}, {how.precision}{compiling}")
-        if how.engine != self.job.config.engine:
-            self._say("It cannot use engine=fast: it began without, or relies on the memory layout")
+        if self.trainer.caveat:
+            self._say(self.trainer.caveat)
 
     @contextlib.contextmanager
     def timed(self) -> Iterator[None]:

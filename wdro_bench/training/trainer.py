@@ -12,21 +12,22 @@ from wdro_bench.attributes import Attributes, python_state, restore
 from wdro_bench.config.registry import built_ins
 from wdro_bench.config.schema import RunConfig
 from wdro_bench.data import Dataset
+from wdro_bench.data.augment import to_input
 from wdro_bench.data.subsets import split_of
 from wdro_bench.errors import RunError
 from wdro_bench.fast import use_fast_layers
-from wdro_bench.faults import is_device_fault, is_out_of_memory
 from wdro_bench.hardware import full_float32, prepare_process
-from wdro_bench.models.build import build_model, fixed_images
+from wdro_bench.models.build import build_model
 from wdro_bench.models.layers import set_norm_decay
 from wdro_bench.objective.build import build_objective
 from wdro_bench.objective.derivatives import refuse_autocast
 from wdro_bench.records import TRAINING_COLUMNS, Execution
 from wdro_bench.runs.network import Weights, frozen_weights, load_network, load_tensors, rebuilt
-from wdro_bench.seeds import seeded
+from wdro_bench.seeds import seeded, stream
 from wdro_bench.training.engine import settle
 from wdro_bench.training.feeder import Feeder
 from wdro_bench.training.step import Learner, StepFunction
+from wdro_bench.training.trials import tried
 
 
 class Trainer:
@@ -53,9 +54,20 @@ class Trainer:
         image_shape = data.train_images.shape[1:]
         self.execution = settle(config, device, math.prod(image_shape[:2]), earlier, threads)
         torch.set_num_threads(self.execution.threads)
-        if config.has_foreign_model and earlier is None and network is None:
-            self._settle_engine()
-        self.learner = self._new_learner(network)
+        subset, _ = split_of(config, data)
+
+        def batch() -> tuple[Tensor, Tensor]:
+            some = stream(0, "trial").permutation(subset)[: config.batch_size]
+            images, labels = (
+                torch.from_numpy(a[some]) for a in (data.train_images, data.train_labels)
+            )
+            return to_input(images.to(device)), labels.to(device)
+
+        self.caveat = ""
+        """Why it does not train as its settings suggest."""
+        if earlier is None and network is None:
+            self.execution, self.caveat = tried(config, self.execution, self._new_learner, batch)
+        self.learner = self._new_learner(self.execution, network)
         network, objective = self.learner.network, self.learner.objective
         self.state = self.learner.initial_state() | dict(self.learner.named_buffers())
         watched = {"attributes": network, "objective_attributes": objective}
@@ -67,48 +79,18 @@ class Trainer:
         # The whole set, whatever the subset, so that every training size shares one graph.
         self.images = torch.from_numpy(data.train_images).to(device)
         self.labels = torch.from_numpy(data.train_labels).to(device)
-        subset, _ = split_of(config, data)
         self.feeder = Feeder(config, subset, image_shape, self.learner, device)
         self.step_function: StepFunction = self.learner.step
         self._unread: list[Tensor] = []
 
-    def _settle_engine(self) -> None:
-        """Stock PyTorch for a model that runs only there, as one that relies on the layout does."""
-        chosen = self.execution
-        if chosen.engine == "fast" and not self._takes_a_step():
-            stock = {"engine": "reference", "precision": "fp32", "compiled": False}
-            self.execution = chosen.model_copy(update=stock)
-            if not self._takes_a_step():  # the trial is at fault, or the real step will say what is
-                self.execution = chosen
-
-    def _takes_a_step(self) -> bool:
-        learner = self._new_learner()
-        images = fixed_images(self.data.train_images.shape[1:]).to(self.device)
-        labels = torch.zeros(len(images), dtype=torch.long, device=self.device)
-        weights = learner.layout.unpack(
-            learner.layout.pack(dict(learner.network.named_parameters()))
-        )
-        try:
-            with seeded(0, "trial"):
-                learner.differentiate(weights, {}, images, labels, learner.objective.draw(images))
-        except Exception as error:  # the user's code can raise anything
-            if is_out_of_memory(error) or is_device_fault(error):
-                raise
-            return False
-        return True
-
-    def _new_learner(self, network: nn.Module | None = None) -> Learner:
-        config, classes, fast = (
-            self.config,
-            self.data.record.classes,
-            self.execution.engine == "fast",
-        )
+    def _new_learner(self, execution: Execution, network: nn.Module | None = None) -> Learner:
+        config, classes, fast = self.config, self.data.record.classes, execution.engine == "fast"
         if network is None:
             network = build_model(
                 config.model, classes, self.data.train_images.shape[1:], config.seed
             )
         set_norm_decay(network, config.decay("norm_decay"))
-        bfloat16 = self.execution.precision == "bf16"
+        bfloat16 = execution.precision == "bf16"
         dtype = torch.bfloat16 if bfloat16 else next(network.parameters()).dtype
         if fast:
             use_fast_layers(network, dtype, self.tuned_for)
@@ -124,7 +106,7 @@ class Trainer:
 
     def spare_learner(self) -> Learner:
         """As this one is now, for trials that may change it."""
-        self._load_modules(spare := self._new_learner(), self._saved(["weights"]))
+        self._load_modules(spare := self._new_learner(self.execution), self._saved(["weights"]))
         return spare
 
     @full_float32()
