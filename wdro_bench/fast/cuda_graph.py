@@ -24,6 +24,15 @@ def _no_collection() -> Iterator[None]:
         gc.enable()
 
 
+@contextlib.contextmanager
+def _drawing_from(own: torch.Generator | None, default: torch.Generator) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if own:
+            stack.callback(default.graphsafe_set_state, default.graphsafe_get_state())
+            default.graphsafe_set_state(own)
+        yield
+
+
 def graphed(
     function: Function, inputs: Sequence[Tensor], warm_up: Callable[[], object]
 ) -> Function:
@@ -35,25 +44,25 @@ def graphed(
     for _ in range(WARM_UP_STEPS):
         warm_up()
     graph, default = torch.cuda.CUDAGraph(), torch.cuda.default_generators[device.index]
+    offset = default.get_offset()
     with never_waiting(device):  # found out now, it leaves no broken capture behind
         warm_up()
     # A graph reads its seed from its generator's memory, so graphs side by side need one each.
-    shared, own = default.graphsafe_get_state(), default.clone_state()
-    default.graphsafe_set_state(own)
-    try:
-        # cuBLAS keeps a workspace per stream. Graphs captured on one stream would share it, and
-        # then race when replayed side by side.
-        with _no_collection(), torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-            outputs = function(*fixed)
-    finally:
-        default.graphsafe_set_state(shared)
+    own = default.clone_state() if default.get_offset() != offset else None
+    # cuBLAS keeps a workspace per stream. Graphs captured on one stream would share it, and
+    # then race when replayed side by side.
+    capture = torch.cuda.graph(graph, stream=torch.cuda.current_stream())
+    with _drawing_from(own, default), _no_collection(), capture:
+        outputs = function(*fixed)
 
     def replay(*inputs: Tensor) -> list[Tensor]:
         for target, source in zip(fixed, inputs, strict=True):
             target.copy_(source)
-        own.set_state(default.get_state())
+        if own:
+            own.set_state(default.get_state())
         graph.replay()
-        default.set_state(own.get_state())
+        if own:
+            default.set_state(own.get_state())
         return [output.clone() for output in outputs]  # the next replay overwrites them
 
     return replay
