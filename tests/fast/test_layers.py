@@ -89,6 +89,12 @@ def test_any_convolution(dtype, batch, widths, spare, size, stride, padding, dil
     assert_as_stock(layer, torch.randn(batch, widths[0], *shape), dtype)
 
 
+@pytest.mark.parametrize("shape", [(3, 1, 1), (3, 2, 1), (1, 2, 0), ((2, 3), 2, (0, 2))])
+def test_a_wide_convolution_on_few_places(shape):
+    torch.manual_seed(0)
+    assert_as_stock(nn.Conv2d(9, 256, *shape), torch.randn(3, 9, 4, 5), torch.bfloat16)
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 @settings(max_examples=60)
 @given(st.integers(4, 9), channels, sides, sides, st.sampled_from([0, 0.1, 1]))

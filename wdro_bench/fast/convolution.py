@@ -7,6 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+WIDE = 256
+
+
 class Convolution(NamedTuple):
     stride: tuple[int, ...]
     padding: tuple[int, ...]
@@ -29,12 +32,15 @@ class Convolution(NamedTuple):
         onednn = self.tuned_for == "cpu"
         if onednn and self.groups == len(weight) == x.shape[1] > 1 and weight.shape[-1] > 3:
             return self._depthwise_weight_gradient(gradient, x, weight)
+        plain = (self.dtype, self.groups, self.dilation) == (torch.bfloat16, 1, (1, 1))
+        if onednn and plain and len(weight) >= max(WIDE, gradient.numel() / len(weight) / 2):
+            return self._unfolded_weight_gradient(gradient, x, weight)
         if onednn and weight.shape[2:] == (1, 1) and max(self.stride) > 1:
             # oneDNN's AVX2 kernel for a strided 1×1 overruns its buffer under 8 input channels.
             (down, across), (rows, columns) = self.stride, self.padding
             padded = F.pad(x, (columns, columns, rows, rows)) if rows or columns else x
-            plain = self._replace(stride=(1, 1), padding=(0, 0))
-            return plain.weight_gradient(
+            unstrided = self._replace(stride=(1, 1), padding=(0, 0))
+            return unstrided.weight_gradient(
                 gradient, self.operand(padded[..., ::down, ::across]), weight
             )
         if onednn and self.dtype == torch.bfloat16 and min(*self.stride, weight.shape[-1]) > 1:
@@ -52,6 +58,15 @@ class Convolution(NamedTuple):
         )
         height, width = weight.shape[2:]
         return each[0, :, :height, :width].reshape(len(x), *weight.shape).sum(0)
+
+    def _unfolded_weight_gradient(self, gradient: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+        """One product of matrices, which beats oneDNN where there are more outputs than places."""
+        (rows, columns), (outputs, inputs, height, width) = self.padding, weight.shape
+        windows = F.pad(x, (columns, columns, rows, rows))
+        windows = windows.unfold(2, height, self.stride[0]).unfold(3, width, self.stride[1])
+        patches = windows.permute(0, 2, 3, 4, 5, 1).reshape(-1, height * width * inputs)
+        product = gradient.permute(0, 2, 3, 1).reshape(-1, outputs).T @ patches
+        return product.view(outputs, height, width, inputs).permute(0, 3, 1, 2)
 
     def _backward(self, gradient: Tensor, x: Tensor, weight: Tensor, wanted: list[bool]) -> Any:
         shape = self.stride, self.padding, self.dilation, False, (0, 0), self.groups
