@@ -32,13 +32,10 @@ def tried(
         return chosen, ""
 
     def gradient(execution: Execution) -> Tensor | Exception:
-        learner, (images, labels) = (
-            new_learner(execution),
-            (x[: None if rounded else 2] for x in batch()),
-        )
-        weights = learner.layout.unpack(
-            learner.layout.pack(dict(learner.network.named_parameters()))
-        )
+        learner = new_learner(execution)
+        images, labels = (x if rounded else x[:2] for x in batch())
+        vector = learner.layout.pack(dict(learner.network.named_parameters()))
+        weights = learner.layout.unpack(vector)
         try:
             with seeded(0, "trial"):
                 draws, buffers = learner.objective.draw(images), dict(learner.named_buffers())
@@ -49,19 +46,15 @@ def tried(
                 raise
             return error.with_traceback(None)
 
+    stock, safe = chosen.model_copy(update=STOCK), chosen.model_copy(update=FLOAT32)
     if isinstance(fast := gradient(chosen), Exception):
         # Where stock PyTorch fails too, the trial is at fault, or the real step will say what is.
-        if not is_out_of_memory(fast) and torch.is_tensor(
-            gradient(stock := chosen.model_copy(update=STOCK))
-        ):
+        if not is_out_of_memory(fast) and isinstance(gradient(stock), Tensor):
             return stock, f"It runs on engine=reference, as the fast one failed: {first_line(fast)}"
     elif rounded:
         # Deep batch norm without quiet residual branches magnifies any rounding at the start.
-        exact = gradient(safe := chosen.model_copy(update=FLOAT32))
+        exact = gradient(safe)
         cosine = torch.cosine_similarity(fast, exact, dim=0) if isinstance(exact, Tensor) else 1
         if cosine < LOWEST_COSINE:
-            return (
-                safe,
-                f"It runs in float32, as bfloat16 spoils its gradient (cosine {cosine:.2f})",
-            )
+            return safe, f"It runs in float32: bfloat16 spoils its gradient (cosine {cosine:.2f})"
     return chosen, ""
