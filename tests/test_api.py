@@ -92,6 +92,8 @@ def test_an_edit_between_calls_makes_a_new_run(monkeypatch):
 
 
 def test_an_interrupted_call_saves_its_run():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
     def interrupt():
         tiny.wait_for(tiny.steps_saved)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

@@ -57,7 +57,7 @@ from wdro_bench.launch.plan import plan
         ("seed=(1", "cannot read"),
         ("hydra.run.dir=out", "Hydra only composes"),
         ("hydra/launcher=joblib", "Hydra only composes"),
-        ("model=resnet18 +model.depth=16", "none to set"),
+        ("model=resnet18 +model.depth=16", "Choose from: activation"),
         ("--seed=1", "unrecognized"),
         ("dataset.path=x", "dataset=own"),
         ("-m compile=true,false", "one value"),

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from wdro_bench.evaluation.evaluator import Evaluator
+from wdro_bench.fast import use_fast_layers
 from wdro_bench.hardware import full_float32
-from wdro_bench.models.layers import set_norm_decay, use_fast_layers
+from wdro_bench.models.layers import set_norm_decay
 from wdro_bench.models.wide_resnet import WideResNet
 from wdro_bench.objective import Mixup, Objective, SquaredGradient
 from wdro_bench.objective.ascent import loss_gradient
