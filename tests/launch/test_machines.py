@@ -110,7 +110,9 @@ def test_a_compiler_that_ends_its_worker_is_left_out(faulty):
     crash = (
         "import torch._inductor\ntorch._inductor.standalone_compile = lambda *_, **__: os.abort()"
     )
-    out = tiny.finish(tiny.start("sweep", *faulty(setup=crash), "compile=true", "seed=1,2"))
+    words, source = faulty(setup=crash), Path("faulty.py")
+    source.write_text(source.read_text().replace("self.steps += 1", ""))  # or it is not compiled
+    out = tiny.finish(tiny.start("sweep", *words, "compile=true", "seed=1,2"))
     assert out.count("Going on without compilation") == 1 and finished() == 2
 
 

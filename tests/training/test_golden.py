@@ -73,7 +73,7 @@ def test_golden_training(path, method, engine, device):
         model = network(config, start, start)
         set_norm_decay(model, 0.999)
         if engine == "fast":
-            use_fast_layers(model)
+            use_fast_layers(model, torch.float32)
         objective = Objective(
             len(start["fc.bias"]),
             penalty=SquaredGradient(gamma) if gamma else None,
